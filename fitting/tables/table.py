@@ -1,0 +1,139 @@
+"""A table of text cells, and their conversion to labels, numbers and truth values."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fitting.errors import InputError, suggestion
+from fitting.tables.labels import MISSING, TRUTH, header_key, label_index, label_key, look_up
+
+_THOUSANDS_OR_DECIMAL = r"[+-]?[1-9]\d{0,2}%s\d{3}"
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns are categorical text, so work on cells is done once per distinct value.
+
+    The frame's index is the row number that a spreadsheet would show.
+    """
+
+    name: str
+    frame: pd.DataFrame
+    separator: str = ","
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def _positions(self, column: str) -> list[int]:
+        headers = list(self.frame.columns)
+        exact = [position for position, header in enumerate(headers) if header == column]
+        return exact or [position for position, header in enumerate(headers) if header_key(header) == header_key(column)]
+
+    def has(self, column: str) -> bool:
+        return bool(self._positions(column))
+
+    def text(self, column: str) -> pd.Series:
+        """A column's cells, without surrounding spaces; an empty cell is ""."""
+        positions = self._positions(column)
+        if not positions:
+            raise InputError(f"{self.name}: no column {column!r}. {suggestion(column, self.frame.columns)}")
+        if len(positions) > 1:
+            raise InputError(f"{self.name}: {len(positions)} columns are named {column!r}. Rename all but one.")
+        return self.frame.iloc[:, positions[0]].cat.remove_unused_categories()
+
+    def with_column(self, column: str, cells: Any) -> "Table":
+        replaced = self._positions(column)
+        frame = self.frame.iloc[:, [at for at in range(self.frame.shape[1]) if at not in replaced]].copy(deep=False)
+        frame[column] = pd.Categorical(cells)
+        return replace(self, frame=frame)
+
+    def rows(self, keep: np.ndarray) -> "Table":
+        return replace(self, frame=self.frame[keep])
+
+    def error(self, position: int, message: str) -> InputError:
+        return InputError(f"{self.name}, row {self.frame.index[position]}: {message}")
+
+    def refuse(self, bad: np.ndarray, column: str, describe: Callable[[str], str]) -> None:
+        """Raise for the first bad row, if there is one; `describe` is given its cell."""
+        if bad.any():
+            position = int(np.argmax(bad))
+            raise self.error(position, describe(self.text(column).iloc[position]))
+
+    def map(self, column: str, convert: Callable[[str], Any], dtype: Any) -> np.ndarray:
+        cells = self.text(column).cat
+        return np.array([convert(cell) for cell in cells.categories], dtype=dtype)[cells.codes.to_numpy()]
+
+    def missing(self, column: str, labels: Sequence[object] = ()) -> np.ndarray:
+        """Which cells are empty or say so (NA, null), unless that is one of `labels`."""
+        index = label_index(labels)
+        return self.map(column, lambda cell: label_key(cell) in MISSING and look_up(index, cell) < 0, bool)
+
+    def find(self, column: str, labels: Sequence[object]) -> np.ndarray:
+        """Each cell's position among `labels`, or -1."""
+        index = label_index(labels)
+        return self.map(column, lambda cell: look_up(index, cell), np.int64)
+
+    def codes(self, column: str, labels: Sequence[object]) -> np.ndarray:
+        """Each cell's position among `labels`; any other cell is an error."""
+        codes = self.find(column, labels)
+        self.refuse(codes < 0, column, lambda cell: f"unknown {column} {cell!r}. {self._hint(column, cell, labels)}")
+        return codes
+
+    def _hint(self, column: str, cell: str, labels: Sequence[object]) -> str:
+        found = pd.to_numeric(self.text(column).cat.categories, errors="coerce")
+        known = pd.to_numeric(pd.Index([str(label) for label in labels]), errors="coerce")
+        if len(known) and not (found.isna().any() or known.isna().any()):
+            return (
+                f"The column runs from {found.min():g} to {found.max():g}, and the study from {known.min():g} to "
+                f"{known.max():g}. If they are numbered differently, change the study's labels or use `recode`."
+            )
+        return suggestion(cell, labels)
+
+    def levels(self, column: str) -> list[str]:
+        """The distinct labels of a column, each in its commonest spelling."""
+        self.refuse(self.map(column, lambda cell: not cell, bool), column, lambda _: f"{column} is empty.")
+        spellings: dict[str, str] = {}
+        for cell in self.text(column).value_counts().index:
+            spellings.setdefault(label_key(cell), cell)
+        return sorted(spellings.values(), key=natural_order)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """Finite numbers, with a decimal point or comma."""
+        # The mark that this file's locale would use for thousands cannot be read as decimal unless a cell proves it.
+        mark = "." if self.separator == ";" else ","
+        unclear = re.compile(_THOUSANDS_OR_DECIMAL % re.escape(mark))
+        if all(unclear.fullmatch(cell) for cell in self.text(column).cat.categories if mark in cell):
+            self.refuse(
+                self.map(column, lambda cell: bool(unclear.fullmatch(cell)), bool),
+                column,
+                lambda cell: f"in {column} {cell!r}, {mark!r} may mark thousands or decimals. Drop it, or add a 0.",
+            )
+        values = self.map(column, _number, float)
+        self.refuse(
+            ~np.isfinite(values),
+            column,
+            lambda cell: f"{column} {cell!r} is not a number." if cell else f"{column} is missing.",
+        )
+        return values
+
+    def truths(self, column: str) -> np.ndarray:
+        values = self.map(column, lambda cell: TRUTH.get(label_key(cell), -1), np.int64)
+        self.refuse(values < 0, column, lambda cell: f"{column} {cell!r} is not yes/no, true/false or 1/0.")
+        return values.astype(bool)
+
+
+def natural_order(label: str) -> tuple[bool, float, str]:
+    """Numbers by value, then words alphabetically: an order that does not depend on the rows'."""
+    value = _number(label)
+    return (False, value, label) if np.isfinite(value) else (True, 0.0, label_key(label))
+
+
+def _number(cell: str) -> float:
+    try:
+        return np.nan if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return np.nan
