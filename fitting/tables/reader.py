@@ -50,7 +50,7 @@ def _from_file(path: Path, columns: Sequence[str]) -> Table:
             return Table(name, _from_frame(pd.read_parquet(path), name))
         if path.suffix.lower() in WORKBOOKS:
             return _from_workbook(path, columns, name)
-        return _from_text(path.read_bytes(), columns, name)
+        return _from_text(decode(path.read_bytes(), name), columns, name)
     except InputError:
         raise
     except OSError as error:
@@ -82,11 +82,14 @@ def _from_workbook(path: Path, columns: Sequence[str], name: str) -> Table:
     return Table(name, _as_text(cells.iloc[header + 1 :], cells.iloc[header], name))
 
 
-def _from_text(content: bytes, columns: Sequence[str], name: str) -> Table:
+def decode(content: bytes, name: str) -> io.StringIO:
     decoded = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1.0).best()
     if decoded is None:
-        raise InputError(f"{name}: not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
-    text = io.StringIO(str(decoded), newline=None)
+        raise InputError(f"{name}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return io.StringIO(str(decoded), newline=None)
+
+
+def _from_text(text: io.StringIO, columns: Sequence[str], name: str) -> Table:
     tops = {}
     for separator in ",;\t|":
         text.seek(0)

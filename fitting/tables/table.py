@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Table:
     name: str
     frame: pd.DataFrame
     separator: str = ","
+    _columns: dict[str, pd.Series] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -43,7 +44,9 @@ class Table:
             raise InputError(f"{self.name}: no column {column!r}. {suggestion(column, self.frame.columns)}")
         if len(positions) > 1:
             raise InputError(f"{self.name}: {len(positions)} columns are named {column!r}. Rename all but one.")
-        return self.frame.iloc[:, positions[0]].cat.remove_unused_categories()
+        if column not in self._columns:
+            self._columns[column] = self.frame.iloc[:, positions[0]].cat.remove_unused_categories()
+        return self._columns[column]
 
     def with_column(self, column: str, cells: Any) -> "Table":
         replaced = self._positions(column)
@@ -53,6 +56,12 @@ class Table:
 
     def rows(self, keep: np.ndarray) -> "Table":
         return replace(self, frame=self.frame[keep])
+
+    def rows_at(self, positions: np.ndarray) -> "Table":
+        return replace(self, frame=self.frame.iloc[positions])
+
+    def with_constant(self, column: str, label: object) -> "Table":
+        return self.with_column(column, pd.Categorical.from_codes(np.zeros(len(self), np.int8), [str(label)]))
 
     def error(self, position: int, message: str) -> InputError:
         return InputError(f"{self.name}, row {self.frame.index[position]}: {message}")
@@ -101,6 +110,35 @@ class Table:
             spellings.setdefault(label_key(cell), cell)
         return sorted(spellings.values(), key=natural_order)
 
+    def keys(self, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The first row with each distinct combination of labels in `columns`, and each row's combination."""
+        combination = np.zeros(len(self), np.int64)
+        for column in columns:
+            levels = self.levels(column)
+            combination = np.unique(combination * len(levels) + self.codes(column, levels), return_inverse=True)[1]
+        return np.unique(combination, return_index=True)[1], combination
+
+    def refuse_repeats(self, columns: Sequence[str]) -> None:
+        first, combination = self.keys(columns)
+        for position in np.flatnonzero(first[combination] != np.arange(len(self)))[:1]:
+            earlier = self.frame.index[first[combination[position]]]
+            raise self.error(position, f"{self.describe(position, columns)} is already in row {earlier}.")
+
+    def describe(self, position: int, columns: Sequence[str]) -> str:
+        return ", ".join(f"{column} {self.text(column).iloc[position]!r}" for column in columns) or "the value"
+
+    def is_truth(self, column: str, truths: Sequence[bool]) -> np.ndarray:
+        return self.map(column, lambda cell: TRUTH.get(label_key(cell)) in truths, bool)
+
+    def scores(self, column: str) -> np.ndarray:
+        """Numbers, or truth values as 0 and 1."""
+        return self.truths(column) * 1.0 if self.is_truth(column, [False, True]).all() else self.numbers(column)
+
+    def degrees(self, column: str) -> np.ndarray:
+        values = self.scores(column)
+        self.refuse((values < 0) | (values > 1), column, lambda cell: f"{column} {cell} is not between 0 and 1.")
+        return values
+
     def numbers(self, column: str) -> np.ndarray:
         """Finite numbers, with a decimal point or comma."""
         # The mark that this file's locale would use for thousands cannot be read as decimal unless a cell proves it.
@@ -112,7 +150,7 @@ class Table:
                 column,
                 lambda cell: f"in {column} {cell!r}, {mark!r} may mark thousands or decimals. Drop it, or add a 0.",
             )
-        values = self.map(column, _number, float)
+        values = self.map(column, as_number, float)
         self.refuse(
             ~np.isfinite(values),
             column,
@@ -128,11 +166,11 @@ class Table:
 
 def natural_order(label: str) -> tuple[bool, float, str]:
     """Numbers by value, then words alphabetically: an order that does not depend on the rows'."""
-    value = _number(label)
+    value = as_number(label)
     return (False, value, label) if np.isfinite(value) else (True, 0.0, label_key(label))
 
 
-def _number(cell: str) -> float:
+def as_number(cell: str) -> float:
     try:
         return np.nan if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:

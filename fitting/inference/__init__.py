@@ -1,0 +1,1 @@
+"""Mode search, sampling and evidence, for any `log_density(position, data)`."""

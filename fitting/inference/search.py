@@ -1,0 +1,88 @@
+"""Finding the peaks that may hold mass, from many dispersed starts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitting.inference.gaussian import Gaussian, from_factor
+from fitting.inference.target import Target
+
+STARTS_A_ROUND = 128
+MAX_ROUNDS = 8
+MAX_PEAKS = 10
+EXAMINED_A_ROUND = 16
+SAME_PEAK = 1.0  # in sds
+# In nats. A peak's height says little of its mass, and Laplace's approximation is off by several.
+HEIGHT_MARGIN = 40.0
+MASS_MARGIN = 14.0
+
+
+class NoFiniteDensityError(ValueError):
+    """The log density was −∞ or NaN at every start."""
+
+
+class Peak(NamedTuple):
+    gaussian: Gaussian
+    height: float
+
+    @property
+    def log_mass(self) -> float:
+        return self.height - self.gaussian.log_peak()
+
+    def holds(self, position: np.ndarray) -> bool:
+        return bool(np.linalg.norm(self.gaussian.whiten(position)) < SAME_PEAK)
+
+
+def find_peaks(target: Target, spread: Gaussian) -> tuple[list[Peak], int]:
+    """The peaks worth sampling, heaviest first, and the number of starts that it took.
+
+    Rounds go on until one finds no new such peak.
+    """
+    peaks: list[Peak] = []
+    for search_round in range(MAX_ROUNDS):
+        target.progress(f"searching for modes: {search_round * STARTS_A_ROUND} starts, {len(peaks)} peaks")
+        rng = target.rng("starts", search_round)
+        noise = rng.standard_normal((STARTS_A_ROUND, len(spread.mean)))
+        ends, heights = target.climb(spread.colour(noise * rng.uniform(1, 2, (STARTS_A_ROUND, 1))), spread)
+        if not peaks and not np.isfinite(heights).any():
+            raise NoFiniteDensityError
+        known = len(peaks)
+        _add_new_peaks(target, peaks, ends, heights, spread)
+        worthwhile = _worthwhile(peaks)
+        if max(worthwhile) < known:
+            break
+    return [peaks[index] for index in worthwhile], (search_round + 1) * STARTS_A_ROUND
+
+
+def _worthwhile(peaks: list[Peak]) -> list[int]:
+    order = sorted(range(len(peaks)), key=lambda index: -peaks[index].log_mass)
+    return [index for index in order[:MAX_PEAKS] if peaks[index].log_mass > peaks[order[0]].log_mass - MASS_MARGIN]
+
+
+def _add_new_peaks(target: Target, peaks: list[Peak], ends: np.ndarray, heights: np.ndarray, spread: Gaussian) -> None:
+    floor = max([heights.max(), *(peak.height for peak in peaks)]) - HEIGHT_MARGIN
+    examined = 0
+    for index in np.argsort(-heights):
+        if heights[index] < floor or examined == EXAMINED_A_ROUND:
+            return
+        if any(peak.holds(ends[index]) for peak in peaks):
+            continue
+        examined += 1
+        # A climb that stalled on bad scaling finishes once the local curvature is taken out.
+        rough = _laplace(target, spread._replace(mean=ends[index]), step=1e-3, widest=1e4)
+        (top,), (height,) = target.climb(rough.mean[None], rough)
+        if np.isfinite(height) and not any(peak.holds(top) for peak in peaks):
+            peaks.append(Peak(_laplace(target, rough._replace(mean=top), step=0.25, widest=10), float(height)))
+
+
+def _laplace(target: Target, guess: Gaussian, step: float, widest: float) -> Gaussian:
+    """The Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes."""
+    axes = np.eye(len(guess.mean))
+    _, gradients = target.evaluate(guess.colour(step * np.concatenate([axes, -axes])))
+    ahead, behind = np.split(guess.whiten_gradient(gradients), 2)
+    curvature = (behind - ahead) / (2 * step)
+    if not np.isfinite(curvature).all():
+        return guess
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    sds = np.maximum(np.abs(values), widest**-2) ** -0.5
+    return from_factor(guess.mean, guess._replace(mean=0.0).colour((vectors * sds).T))

@@ -1,0 +1,179 @@
+"""The compiled stages: pure, of fixed shape, and keyed by the log density, so that new data compile nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from numpyro.infer.hmc_util import (
+    IntegratorState,
+    build_tree,
+    dual_averaging,
+    euclidean_kinetic_energy,
+    velocity_verlet,
+)
+
+from fitting.inference.gaussian import Gaussian
+from fitting.inference.partition import Partition
+
+type LogDensity = Callable[[Array, Any], Array]
+
+BLOCK_DRAWS = 250
+MAX_TREE_DEPTH = 10
+MAX_CLIMB_STEPS = 400
+
+
+@cache
+def _with_gradient(log_density: LogDensity) -> Callable[[Array, Any], tuple[Array, Array]]:
+    """Jitted, so that the stages share one trace of it."""
+    return jax.jit(jax.value_and_grad(log_density))
+
+
+def _whitened_potential(log_density: LogDensity, data: Any, metric: Gaussian) -> Callable[[Array], tuple[Array, Array]]:
+    """−log p and its gradient, in the coordinates where `metric` is standard."""
+    dimension, rank = metric.basis.shape
+    factor = metric.whiten_gradient(jnp.eye(dimension)) if rank == dimension else None
+
+    def potential(whitened: Array) -> tuple[Array, Array]:
+        position = metric.colour(whitened) if factor is None else metric.mean + (factor * whitened[None]).sum(1)
+        value, gradient = _with_gradient(log_density)(position, data)
+        return -value, -(metric.whiten_gradient(gradient) if factor is None else (factor * gradient[:, None]).sum(0))
+
+    return potential
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A function of (position, data), on a chunk of positions."""
+
+    function: Callable[[Array, Any], Any]
+    lockstep: bool
+    gradient: bool = False
+
+    def __call__(self, data: Any, positions: Array) -> Any:
+        function = _with_gradient(self.function) if self.gradient else self.function
+        return _over(lambda position: function(position, data), positions, self.lockstep)
+
+
+def _over(function: Callable[[Array], Any], points: Array, lockstep: bool) -> Any:
+    return jax.vmap(function)(points) if lockstep else lax.map(function, points)
+
+
+class _Ascent(NamedTuple):
+    point: Array
+    value: Array
+    direction: Array
+    slope: Array
+    length: Array
+    memory: Any
+    steps: Array
+
+
+@dataclass(frozen=True)
+class Climb:
+    """L-BFGS from a chunk of whitened starts. Backtracking shares the one loop, so the model compiles once."""
+
+    log_density: LogDensity
+    lockstep: bool
+
+    def __call__(self, data: Any, item: tuple[Gaussian, Array]) -> tuple[Array, Array]:
+        metric, starts = item
+        potential = _whitened_potential(self.log_density, data, metric)
+        lbfgs = optax.scale_by_lbfgs(memory_size=8)
+
+        def step(now: _Ascent) -> _Ascent:
+            trial = now.point + now.length * now.direction
+            value, gradient = potential(trial)
+
+            def accept() -> _Ascent:
+                update, memory = lbfgs.update(gradient, now.memory, trial)
+                slope = -(update * gradient).sum()
+                downhill = slope < 0  # false after a step across negative curvature
+                direction = jnp.where(downhill, -update, -gradient)
+                slope = jnp.where(downhill, slope, -(gradient**2).sum())
+                length = jnp.minimum(1.0, 4 / jnp.abs(direction).max())
+                return _Ascent(trial, value, direction, slope, length, memory, now.steps + 1)
+
+            better = (value <= now.value + 1e-4 * now.length * now.slope) & jnp.isfinite(value + gradient.sum())
+            return lax.cond(better, accept, lambda: now._replace(length=now.length / 4, steps=now.steps + 1))
+
+        def climb(start: Array) -> tuple[Array, Array]:
+            first = _Ascent(start, jnp.array(jnp.inf), 0 * start, -jnp.ones(()), jnp.ones(()), lbfgs.init(start), 0)
+            last = lax.while_loop(lambda now: (now.steps < MAX_CLIMB_STEPS) & (now.length * now.slope < -1e-7), step, first)
+            return last.point, -last.value
+
+        return _over(climb, starts, self.lockstep)
+
+
+class Draws(NamedTuple):
+    """States of a chain, along the leading axes."""
+
+    position: Any
+    gradient: Any
+    log_density: Any
+    energy: Any
+    steps: Any
+    acceptance: Any
+    diverging: Any
+
+
+class BlockInput(NamedTuple):
+    start: Draws  # whitened
+    metric: Gaussian
+    step_size: Any
+    target_acceptance: Any  # 0 keeps the step size fixed
+    depth: Any
+    count: Any
+    partition: Partition
+    region: Any
+    key: Any
+
+
+@dataclass(frozen=True)
+class Block:
+    """Up to `BLOCK_DRAWS` whitened NUTS draws of one chain, and the adapted step size."""
+
+    log_density: LogDensity
+
+    def __call__(self, data: Any, item: BlockInput) -> tuple[Draws, Array]:
+        potential = _whitened_potential(self.log_density, data, item.metric)
+
+        @jax.custom_jvp
+        def potential_energy(point: Array) -> Array:
+            return potential(point)[0]
+
+        @potential_energy.defjvp
+        def _(points: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+            value, gradient = potential(*points)
+            return value, (gradient * tangents[0]).sum()
+
+        _, leapfrog = velocity_verlet(potential_energy, euclidean_kinetic_energy)
+        start_adapting, adapt = dual_averaging(gamma=0.1)
+        adapting, unit = item.target_acceptance > 0, jnp.ones_like(item.start.position)
+
+        def transition(index: Array, carry: Any) -> Any:
+            now, adaptation, step_size, draws = carry
+            momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
+            momentum = jax.random.normal(momentum_key, unit.shape)
+            state = IntegratorState(now.position, momentum, -now.log_density, -now.gradient)
+            depths = (item.depth, MAX_TREE_DEPTH)
+            tree = build_tree(leapfrog, euclidean_kinetic_energy, state, unit, step_size, tree_key, max_tree_depth=depths)
+            # NUTS is reversible, so refusing its moves out of a region samples the density within that region.
+            inside = item.partition.region(item.metric.colour(tree.z_proposal)[None])[0] == item.region
+            proposal = (tree.z_proposal, -tree.z_proposal_grad, -tree.z_proposal_pe)
+            kept = (jnp.where(inside, new, old) for new, old in zip(proposal, now, strict=False))
+            acceptance = tree.sum_accept_probs / tree.num_proposals
+            now = Draws(*kept, tree.z_proposal_energy, tree.num_proposals, acceptance, tree.diverging)
+            adaptation = adapt(item.target_acceptance - acceptance, adaptation)
+            step_size = jnp.where(adapting, jnp.exp(adaptation[0]), step_size)
+            return now, adaptation, step_size, jax.tree.map(lambda all_, one: all_.at[index].set(one), draws, now)
+
+        key = jax.random.wrap_key_data(item.key, impl="threefry2x32")
+        empty = jax.tree.map(lambda one: jnp.zeros((BLOCK_DRAWS, *one.shape), one.dtype), item.start)
+        first = (item.start, start_adapting(jnp.log(item.step_size)), item.step_size, empty)
+        _, adaptation, _, draws = lax.fori_loop(0, item.count, transition, first)
+        return draws, jnp.where(adapting, jnp.exp(adaptation[1]), item.step_size)

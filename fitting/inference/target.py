@@ -1,0 +1,139 @@
+"""A log density with its data: what plain Python calls to run the stages."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from fitting.inference.gaussian import Gaussian, independent
+from fitting.inference.partition import Partition
+from fitting.inference.runner import Runner
+from fitting.inference.stages import BLOCK_DRAWS, MAX_TREE_DEPTH, Apply, Block, BlockInput, Climb, Draws, LogDensity
+
+POINTS_A_CHUNK = 128
+STARTS_A_CHUNK = 8
+
+
+class Leg(NamedTuple):
+    """Some further draws for one chain."""
+
+    start: Draws
+    metric: Gaussian
+    step_size: float
+    count: int
+    label: tuple[object, ...]  # names the leg's random numbers
+    target_acceptance: float = 0.0
+    depth: int = MAX_TREE_DEPTH
+    partition: Partition | None = None
+    region: int = 0
+
+
+def take(draws: Draws, index: Any) -> Draws:
+    return Draws(*(field[index] for field in draws))
+
+
+def join(parts: Sequence[Draws], combine: Callable[..., np.ndarray] = np.concatenate, axis: int = 0) -> Draws:
+    return Draws(*(combine(fields, axis) for fields in zip(*parts, strict=True)))
+
+
+def _at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float) -> Draws:
+    return Draws(position, gradient, log_density, 0.0, 0, 0.0, False)
+
+
+def _chunks(points: np.ndarray, size: int) -> list[np.ndarray]:
+    padded = points[np.minimum(np.arange(-(-len(points) // size) * size), len(points) - 1)]
+    return list(padded.reshape(-1, size, points.shape[1]))
+
+
+def _unchunked(results: list[Any], count: int) -> Any:
+    def joined(*parts: np.ndarray) -> np.ndarray:
+        return np.concatenate(parts, dtype=float if parts[0].dtype.kind == "f" else None)[:count]
+
+    return jax.tree.map(joined, *results)
+
+
+@dataclass(frozen=True)
+class Target:
+    runner: Runner
+    log_density: LogDensity
+    data: Any
+    identity: tuple[object, ...] = ()  # the seed and the fit's name
+    progress: Callable[[str], None] = lambda _: None
+
+    def named(self, *label: object) -> "Target":
+        return replace(self, identity=(*self.identity, *label))
+
+    def rng(self, *label: object) -> np.random.Generator:
+        """Random numbers that depend on the label alone, not on the order of work."""
+        digest = hashlib.sha256("\0".join(map(str, (*self.identity, *label))).encode()).digest()
+        return np.random.default_rng(np.frombuffer(digest, np.uint32))
+
+    def prepare(self, dimension: int, *, search: bool) -> None:
+        """Compile the stages side by side, slowest first."""
+        origin = np.zeros(dimension)
+        unit = independent(origin, origin + 1)
+        leg = Leg(_at_rest(origin, origin, 0.0), unit, 1.0, 1, ())
+        self.runner.prepare(Block(self.log_density), self.data, self._block_input(leg, leg.start, 0))
+        self.prepare_apply(self.log_density, dimension, gradient=True)
+        if search:
+            stage = Climb(self.log_density, self.runner.lockstep)
+            self.runner.prepare(stage, self.data, (unit, np.zeros((STARTS_A_CHUNK, dimension))))
+
+    def prepare_apply(self, function: Callable[..., Any], dimension: int, *, gradient: bool = False) -> None:
+        stage = Apply(function, self.runner.lockstep, gradient)
+        self.runner.prepare(stage, self.data, np.zeros((POINTS_A_CHUNK, dimension)))
+
+    def apply(self, function: Callable[..., Any], positions: np.ndarray, *, gradient: bool = False) -> Any:
+        stage = Apply(function, self.runner.lockstep, gradient)
+        return _unchunked(self.runner.map(stage, self.data, _chunks(positions, POINTS_A_CHUNK)), len(positions))
+
+    def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density, −∞ where it is not a number, and its gradient."""
+        values, gradients = self.apply(self.log_density, positions, gradient=True)
+        return np.where(np.isnan(values), -np.inf, values), gradients
+
+    def states(self, positions: np.ndarray) -> list[Draws]:
+        values, gradients = self.evaluate(positions)
+        return [_at_rest(*each) for each in zip(positions, gradients, values, strict=True)]
+
+    def climb(self, starts: np.ndarray, metric: Gaussian) -> tuple[np.ndarray, np.ndarray]:
+        """Where L-BFGS ends from each start, and the log density there."""
+        items = [(metric, chunk) for chunk in _chunks(metric.whiten(starts), STARTS_A_CHUNK)]
+        results = self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items)
+        ends, heights = _unchunked(results, len(starts))
+        return metric.colour(ends), heights
+
+    def advance(self, legs: Sequence[Leg]) -> list[tuple[Draws, float]]:
+        """Each leg's draws and final step size."""
+        blocks: list[list[Draws]] = [[] for _ in legs]
+        step_sizes = [leg.step_size for leg in legs]
+        for done in range(0, max(leg.count for leg in legs), BLOCK_DRAWS):
+            active = {at: leg._replace(step_size=step_sizes[at]) for at, leg in enumerate(legs) if leg.count > done}
+            items = [
+                self._block_input(leg, take(blocks[at][-1], -1) if done else leg.start, done)
+                for at, leg in active.items()
+            ]
+            results = self.runner.map(Block(self.log_density), self.data, items)
+            for (at, leg), (draws, step_size) in zip(active.items(), results, strict=True):
+                draws = take(draws, slice(leg.count - done))
+                position, gradient = leg.metric.colour(draws.position), leg.metric.colour_gradient(draws.gradient)
+                blocks[at].append(draws._replace(position=position, gradient=gradient))
+                step_sizes[at] = float(step_size)
+        return [(join(parts), step_size) for parts, step_size in zip(blocks, step_sizes, strict=True)]
+
+    def _block_input(self, leg: Leg, start: Draws, done: int) -> BlockInput:
+        position, gradient = leg.metric.whiten(start.position), leg.metric.whiten_gradient(start.gradient)
+        return BlockInput(
+            start._replace(position=position, gradient=gradient),
+            leg.metric,
+            leg.step_size,
+            leg.target_acceptance,
+            leg.depth,
+            min(BLOCK_DRAWS, leg.count - done),
+            leg.partition or Partition.among([leg.metric], [0.0]),
+            leg.region,
+            self.rng(*leg.label, done).integers(2**32, size=2, dtype=np.uint32),
+        )

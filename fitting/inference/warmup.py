@@ -1,0 +1,114 @@
+"""From peaks to modes. A mode is where warmed-up chains settle, so chains are grouped by their draws."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fitting.inference.evidence import bridge
+from fitting.inference.gaussian import Gaussian, from_draws
+from fitting.inference.partition import MAX_MODES
+from fitting.inference.stages import MAX_TREE_DEPTH, Draws
+from fitting.inference.target import Leg, Target, join, take
+
+ACCEPTANCE = 0.8
+SCOUTS = 2
+SCOUTING_WINDOWS = (20, 30, 50)
+SCOUTING_DEPTH = 7
+SETTLING_WINDOWS = (75, 125)
+STEP_SIZE_WINDOW = 60
+APART = 1.5  # the gap between two chains' means, over the sum of their sds
+NEGLIGIBLE = 10.0  # nats below the heaviest mode, by a rough estimate
+_MAX_METRIC_DRAWS = 2000
+
+
+class Mode(NamedTuple):
+    metric: Gaussian
+    step_size: float
+    draws: Draws  # [chain, draw]
+    log_mass: float = 0.0
+    acceptance: float = ACCEPTANCE
+
+    def legs(self, count: int, label: tuple[object, ...], chains: int | None = None) -> list[Leg]:
+        """One a chain. Further chains branch off from earlier draws of those that there are."""
+        have, length = self.draws.log_density.shape
+        ends = [(chain % have, -1 - chain // have * 7 % length) for chain in range(chains or have)]
+        return [Leg(take(self.draws, end), self.metric, self.step_size, count, (*label, at)) for at, end in enumerate(ends)]
+
+    def refitted(self) -> "Mode":
+        every = -(-self.draws.log_density.size // _MAX_METRIC_DRAWS)
+        position, gradient = self.draws.position[:, ::every], self.draws.gradient[:, ::every]
+        return self._replace(metric=from_draws(position, gradient, self.metric))
+
+
+def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = SCOUTING_WINDOWS) -> list[Mode]:
+    """Short chains from the mean of each start, and the modes of some mass that they reach."""
+    target.progress(f"warming up from {len(starts)} peak{'s' * (len(starts) > 1)}")
+    step_size = len(starts[0].mean) ** -0.25
+    states = target.states(np.array([start.mean for start in starts]))
+    modes = [
+        Mode(start, step_size, Draws(*(np.array(field)[None, None] for field in state)))
+        for start, state in zip(starts, states, strict=True)
+    ]
+    for window, count in enumerate(windows):
+        moved = _run(target.named("scout", window), modes, count, SCOUTS, SCOUTING_DEPTH)
+        modes = [mode.refitted() for mode in moved]
+    return _heavy(target, regroup(modes))
+
+
+def settle(target: Target, modes: list[Mode], chains: int, windows: Sequence[int] = SETTLING_WINDOWS) -> list[Mode]:
+    """Each mode with `chains` chains, a metric from their pooled draws, and a step size for it."""
+    target.progress(f"warming up in {len(modes)} mode{'s' * (len(modes) > 1)}")
+    for window, count in enumerate(windows):
+        moved = _run(target.named("settle", window), modes, count, chains)
+        modes = _heavy(target, regroup(moved))
+    return modes
+
+
+def tune_step_size(target: Target, modes: list[Mode], chains: int) -> list[Mode]:
+    """Keeps the chains where they were, so that none leaves its mode unseen."""
+    tuned = _run(target.named("step size"), modes, STEP_SIZE_WINDOW, chains)
+    return [mode._replace(step_size=new.step_size) for mode, new in zip(modes, tuned, strict=True)]
+
+
+def _run(target: Target, modes: list[Mode], count: int, chains: int, depth: int = MAX_TREE_DEPTH) -> list[Mode]:
+    legs = [
+        leg._replace(target_acceptance=mode.acceptance, depth=depth)
+        for index, mode in enumerate(modes)
+        for leg in mode.legs(count, (index,), chains)
+    ]
+    results = target.advance(legs)
+    moved = []
+    for index, mode in enumerate(modes):
+        draws, step_sizes = zip(*results[index * chains : (index + 1) * chains], strict=True)
+        moved.append(mode._replace(draws=join(draws, np.stack), step_size=float(np.exp(np.log(step_sizes).mean()))))
+    return moved
+
+
+def regroup(modes: list[Mode]) -> list[Mode]:
+    """Split modes whose chains lie apart, merge those whose chains overlap, and refit their metrics."""
+    length = min(mode.draws.log_density.shape[1] for mode in modes)
+    chains = [(mode, take(mode.draws, np.s_[at, -length:])) for mode in modes for at in range(len(mode.draws.steps))]
+    groups: list[list[tuple[Mode, Draws]]] = []
+    for chain in chains:
+        near = [any(not _apart(chain[1], other) for _, other in group) for group in groups]
+        joined = [member for group, is_near in zip(groups, near, strict=True) if is_near for member in group]
+        groups = [group for group, is_near in zip(groups, near, strict=True) if not is_near] + [[*joined, chain]]
+    return [group[0][0]._replace(draws=join([draws for _, draws in group], np.stack)).refitted() for group in groups]
+
+
+def _apart(one: Draws, other: Draws) -> bool:
+    """Whether a coordinate, or the direction that the gradients single out, separates two chains."""
+    gap = one.position.mean(0) - other.position.mean(0)
+    slopes = np.concatenate([one.gradient - one.gradient.mean(0), other.gradient - other.gradient.mean(0)])
+    direction = slopes.T @ (slopes @ gap)  # Cov(∇ log p) estimates the precision, as in a linear discriminant
+    first, second = (np.column_stack([each.position, each.position @ direction]) for each in (one, other))
+    return bool((np.abs(first.mean(0) - second.mean(0)) > APART * (first.std(0) + second.std(0))).any())
+
+
+def _heavy(target: Target, modes: list[Mode]) -> list[Mode]:
+    if len(modes) == 1:
+        return modes
+    weighed = [mode._replace(log_mass=bridge(target, mode.draws, mode.metric, 256).log) for mode in modes]
+    weighed.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in weighed[:MAX_MODES] if mode.log_mass > weighed[0].log_mass - NEGLIGIBLE]

@@ -1,0 +1,44 @@
+"""What a user may set about a fit. The defaults need no tuning."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fitting.errors import InputError
+
+MAX_R_HAT = 1.01
+MAX_DIVERGENT_SHARE = 0.001
+DEFAULT_ESS = 1000
+DEFAULT_ESS_WITH_EFFECTS = 400
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    chains: int = 4
+    draws: int | None = None  # a chain; by default, as many as `target_ess` takes
+    max_draws: int = 20_000
+    target_ess: int | None = None
+    interval: float = 0.95
+    precision: Literal["float32", "float64"] | None = None  # by default float64, except on a TPU
+    device: Literal["cpu", "gpu", "tpu"] | None = None
+    lanes: int | None = None  # chains that run in lockstep; by default none on a CPU
+
+    def __post_init__(self) -> None:
+        limits = {
+            "seed": (0, 2**63 - 1),
+            "chains": (2, 64),
+            "draws": (10, 1_000_000),
+            "max_draws": (10, 1_000_000),
+            "target_ess": (10, 1_000_000),
+            "lanes": (1, 65_536),
+        }
+        for name, (low, high) in limits.items():
+            value = getattr(self, name)
+            if value is not None and not (hasattr(value, "__index__") and low <= value <= high):
+                raise InputError(f"{name} is {value!r}, and must be a whole number from {low:,} to {high:,}.")
+        if not 0 < self.interval < 1:
+            raise InputError(f"interval is {self.interval!r}, and must be between 0 and 1, such as 0.95.")
+        if self.precision not in (None, "float32", "float64"):
+            raise InputError(f"precision is {self.precision!r}, and must be float32 or float64.")
+        if self.device not in (None, "cpu", "gpu", "tpu"):
+            raise InputError(f"device is {self.device!r}, and must be cpu, gpu or tpu.")

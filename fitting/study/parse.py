@@ -1,0 +1,91 @@
+"""A study file's text → a checked `StudySpec`."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fitting.errors import InputError, suggestion
+from fitting.spec import Exclusion, LookupSpec, ParameterSpec, StudySpec, TaskSpec
+from fitting.tables.reader import decode
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+_SECTIONS = {"tasks": TaskSpec, "tables": LookupSpec, "parameters": ParameterSpec, "exclude": Exclusion}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode(path.read_bytes(), str(path)).getvalue())
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Text needs straight quotes, and paths forward slashes."
+        ) from None
+
+
+def merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, except that a parameter's new entry replaces its old one."""
+    result = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, Mapping) and isinstance(base.get(key), Mapping):
+            value = {**base[key], **value} if key == "parameters" else merged(base[key], value)
+        result[key] = value
+    return result
+
+
+def parse[T](kind: type[T], document: Mapping[str, Any], name: str) -> T:
+    from pydantic import ValidationError  # late: a spec built in Python needs no pydantic
+
+    try:
+        return _adapter(kind).validate_python(document)  # type: ignore[arg-type]
+    except ValidationError as error:
+        problems = error.errors()
+    unknown = [problem for problem in problems if problem["type"] == "unexpected_keyword_argument"]
+    problem = (unknown or problems)[0]
+    path = [str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int", "bool", "float")]
+    where = f"{name}: {'.'.join(path)}"
+    if unknown:
+        section: Any = _SECTIONS.get(path[-3], kind) if len(path) > 2 else kind
+        raise InputError(f"{where}: unknown key. {suggestion(path[-1], [f.name for f in dataclasses.fields(section)])}")
+    if problem["type"] == "missing":
+        raise InputError(f"{where}: this key is required.")
+    expected = "Input should be a table" if problem["type"] == "dataclass_type" else problem["msg"]
+    raise InputError(f"{where}: {expected.replace('Input should', 'should')}, not {problem['input']!r}.")
+
+
+def parse_study(document: Mapping[str, Any], name: str) -> StudySpec:
+    parameters = document.get("parameters", {})
+    if isinstance(parameters, Mapping):
+        spelt_out = {"lambda" if key == "lambda_" else key: _spelt_out(entry) for key, entry in parameters.items()}
+        document = {**document, "parameters": spelt_out}
+    return parse(StudySpec, document, name)
+
+
+def _spelt_out(entry: Any) -> Any:
+    if isinstance(entry, Mapping):
+        return entry
+    return {"prior": entry} if isinstance(entry, str) else {"value": entry.tolist() if hasattr(entry, "tolist") else entry}
+
+
+@cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def document_of(spec: Any) -> Any:
+    """The keys that differ from their defaults: what a study file would say."""
+    if isinstance(spec, dict):
+        return {key: document_of(value) for key, value in spec.items()}
+    if isinstance(spec, list):
+        return [document_of(value) for value in spec]
+    if not dataclasses.is_dataclass(spec):
+        return spec
+    defaults = {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in dataclasses.fields(spec)}
+    return {key: document_of(getattr(spec, key)) for key, default in defaults.items() if getattr(spec, key) != default}

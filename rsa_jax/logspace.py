@@ -1,0 +1,44 @@
+"""Arithmetic on log probabilities in which zero is an ordinary value: no epsilon, and no NaN in any gradient."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+type Axes = int | tuple[int, ...]
+
+
+def log(probability: ArrayLike) -> Array:
+    """log 0 is −∞, with a gradient of 0."""
+    zero = jnp.equal(probability, 0)
+    return jnp.where(zero, -jnp.inf, jnp.log(jnp.where(zero, 1.0, probability)))
+
+
+def or_zero(log_probability: ArrayLike) -> Array:
+    return jnp.where(jnp.equal(log_probability, -jnp.inf), 0.0, log_probability)
+
+
+def peak(logits: Array, axis: Axes) -> Array:
+    """The largest logit, to subtract before `exp`. It cancels, so it needs no gradient."""
+    return or_zero(lax.stop_gradient(logits).max(axis, keepdims=True))
+
+
+def logsumexp(logits: Array, axis: Axes = -1) -> Array:
+    shift = peak(logits, axis)
+    return shift.squeeze(axis) + log(jnp.exp(logits - shift).sum(axis))
+
+
+def normalise(logits: Array, axis: Axes = -1) -> Array:
+    """Log probabilities ∝ exp(logits). A row with no possible option stays all −∞."""
+    shifted = logits - peak(logits, axis)
+    return shifted - or_zero(log(jnp.exp(shifted).sum(axis, keepdims=True)))
+
+
+def weighted(weight: ArrayLike, log_probability: ArrayLike) -> Array:
+    """weight · log p, where 0 · log 0 is 0 and a positive weight makes log 0 impossible."""
+    impossible = jnp.equal(log_probability, -jnp.inf) & jnp.greater(weight, 0)
+    return jnp.where(impossible, -jnp.inf, weight * or_zero(log_probability))
+
+
+def expectation(log_probability: Array, values: ArrayLike) -> Array:
+    """The mean of `values` along the last axis. A sum, because accelerators round matrix products."""
+    return (jnp.exp(log_probability) * jnp.broadcast_to(values, log_probability.shape)).sum(-1)

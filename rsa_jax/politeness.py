@@ -1,0 +1,93 @@
+"""The politeness model of Yoon, Tessler, Goodman and Frank (2016, 2020). Agents are log probabilities."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from rsa_jax.agents import CostConvention, Listener, Speaker, utterance_bias
+from rsa_jax.goals import Goal, GoalPrior
+from rsa_jax.integrate import log_mean_softmax
+from rsa_jax.logspace import expectation, log, logsumexp, normalise, or_zero, weighted
+
+UTILITIES = ("informational", "social", "presentational")
+
+
+class Stakes(NamedTuple):
+    """All that S1 weighs, whatever the goal."""
+
+    informational: Float[Array, "state utterance"]
+    social: Float[Array, "utterance"]
+    bias: Float[Array, "utterance"]
+    alpha: ArrayLike
+
+
+def social_utility(listener: Listener, values: ArrayLike, lambda_: ArrayLike) -> Float[Array, "utterance"]:
+    """λ E_L(·|u)[V]."""
+    return lambda_ * expectation(listener, values)
+
+
+def stakes(
+    L0: Listener,
+    values: ArrayLike,
+    alpha: ArrayLike,
+    lambda_: ArrayLike = 1.0,
+    cost: ArrayLike = 0.0,
+    cost_convention: CostConvention = "outside_alpha",
+) -> Stakes:
+    return Stakes(L0.T, social_utility(L0, values, lambda_), utterance_bias(L0, alpha, cost, cost_convention), alpha)
+
+
+def _logits(stakes: Stakes, goal: Goal) -> Float[Array, "state utterance node"]:
+    """α [φ log L0(s|u) + (1−φ) λ E_L0[V]] − c(u), for one goal or for each node of a prior."""
+    informational, social = (stakes.alpha * jnp.reshape(weight, (1, 1, -1)) for weight in goal)
+    rest = social * stakes.social[None, :, None] + stakes.bias[None, :, None]
+    return weighted(informational, stakes.informational[..., None]) + rest
+
+
+def polite_speaker(stakes: Stakes, goal: Goal) -> Speaker:
+    """S1(u|s,φ)."""
+    return normalise(_logits(stakes, goal)[..., 0])
+
+
+def average_speaker(stakes: Stakes, goal_prior: GoalPrior) -> Speaker:
+    """Σ_φ S1(u|s,φ) P(φ). Its `listener` is L1(s|u)."""
+    return log_mean_softmax(_logits(stakes, goal_prior.goals), jnp.asarray(goal_prior.mass))
+
+
+def joint_listener(
+    stakes: Stakes, goal_prior: GoalPrior, prior: ArrayLike = 1.0
+) -> Float[Array, "utterance state node"]:
+    """L1(s,φ|u) ∝ S1(u|s,φ) P(s) P(φ). Normalised over nodes, it is L1 told the state."""
+    S1 = normalise(_logits(stakes, goal_prior.goals), 1).swapaxes(0, 1)
+    return normalise(S1 + log(prior).reshape(1, -1, 1) + log(goal_prior.mass)[None, None], (1, 2))
+
+
+def presentational_utility(S1: Speaker, average_S1: Speaker, prior: ArrayLike = 1.0) -> Float[Array, "utterance"]:
+    """log L1(φ|u) − log P(φ), from S1 at that φ: the log density when φ is continuous and uniform.
+
+    P(φ) is the same for every utterance, so S2 does not need it.
+    """
+    log_prior = log(prior).reshape(-1, 1)
+    return logsumexp(S1 + log_prior, 0) - or_zero(logsumexp(average_S1 + log_prior, 0))
+
+
+def self_presenting_speaker(
+    L1: Listener,
+    omega: Mapping[str, ArrayLike],
+    alpha: ArrayLike,
+    social: ArrayLike = 0.0,
+    presentational: ArrayLike = 0.0,
+    cost: ArrayLike = 0.0,
+    cost_convention: CostConvention = "outside_alpha",
+) -> Speaker:
+    """S2(u|s,φ,ω) ∝ exp(α [ω_inf log L1(s|u) + ω_soc λ E_L1[V] + ω_pres log L1(φ|u)] − c(u)).
+
+    `omega` has a weight for each utility in use. `social` is `social_utility` of L1.
+    """
+    utilities = dict(zip(UTILITIES, (L1.T, jnp.atleast_2d(social), jnp.atleast_2d(presentational)), strict=True))
+    logits = jnp.broadcast_to(utterance_bias(L1, alpha, cost, cost_convention), L1.T.shape)
+    for name, weight in omega.items():
+        logits += weighted(alpha * weight, utilities[name])
+    return normalise(logits)
