@@ -88,10 +88,10 @@ def evaluate(
 ) -> None:
     """Score a model on repeated splits: top-1, 2 and 3, by class, with the confusion matrix."""
     from fitting import principles
-    from fitting.principles.evaluation import MARKER, REPORT
+    from fitting.principles.evaluation import REPORT, check_folder
 
     if out:
-        check_output_folder(out, overwrite=overwrite, marker=MARKER)
+        check_folder(out, overwrite=overwrite)
     evaluation = principles.evaluate(table, **_settings(context))
     print(evaluation)
     if out:

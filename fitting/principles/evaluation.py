@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fitting.files import PathLike, new_folder, write_csv
-from fitting.principles.classifier import ranked_columns
+from fitting.errors import InputError
+from fitting.files import PathLike, check_output_folder, new_folder, write_csv
+from fitting.principles.classifier import MANIFEST, ranked_columns
 from fitting.principles.scoring import TOP, accuracy, hits, ranking, reliability
 
 if TYPE_CHECKING:
@@ -55,8 +56,16 @@ class Evaluation:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write each table as CSV, and the report."""
+        check_folder(folder, overwrite=overwrite)
         with new_folder(folder, overwrite=overwrite, marker=MARKER, owned=FILES) as staged:
             self.write(staged)
+
+
+def check_folder(folder: PathLike, *, overwrite: bool) -> None:
+    """Refuse a folder that an evaluation cannot go to, such as one where it would pass for a classifier's own."""
+    if (Path(folder) / MANIFEST).exists():
+        raise InputError(f"{folder}: holds a classifier. Choose another folder for the evaluation.")
+    check_output_folder(folder, overwrite=overwrite, marker=MARKER)
 
 
 def score_splits(trainer: "Trainer", tests: Sequence[np.ndarray], people: pd.DataFrame | None = None) -> Evaluation:

@@ -58,8 +58,7 @@ class _Panel:
 
     @staticmethod
     def fit(x: np.ndarray, targets: np.ndarray, groups: np.ndarray, names: np.ndarray) -> "_Panel":
-        centre, spread = x.mean(0), x.std(0)
-        scale = spread + 0.01 * spread.mean() + 1e-4  # rounding error in a constant feature must stay small
+        centre, scale = centre_and_scale(x)
         detail, gist, meaning = map(np.asarray, directions(x, centre, scale, names))
         names = (names - names.mean(0)) / parts(scale[None], names.shape[1])[2]
         names = names / np.maximum(np.linalg.norm(names, axis=1, keepdims=True), 1e-6)
@@ -76,6 +75,11 @@ class _Panel:
     def weighted(self, trust: np.ndarray) -> dict[str, Any]:
         linear = self.detail.T @ np.tensordot(trust[: len(PENALTIES)], self.duals, 1).astype(np.float32)
         return self.fixed | {"linear": linear, "trust": trust[len(PENALTIES) : -1], "names": trust[-1] * self.names}
+
+
+def centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    spread = x.std(0)
+    return x.mean(0), spread + 0.01 * spread.mean() + 1e-4  # rounding error in a constant feature must stay small
 
 
 def ridge(kernel: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
