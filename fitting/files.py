@@ -1,5 +1,6 @@
 """Writing results: whole or not at all, and with users' text kept as text."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -16,12 +17,22 @@ if TYPE_CHECKING:
 type PathLike = str | os.PathLike[str]
 
 
+def _staging_prefix(path: Path) -> str:
+    return f".writing-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]}-"
+
+
+def remove_unfinished(path: Path) -> None:
+    """Clear what a killed writer of `path` left. The caller must know that no other is at work on it."""
+    for staging in path.parent.glob(_staging_prefix(path) + "*"):
+        shutil.rmtree(staging, ignore_errors=True)
+
+
 @contextmanager
 def _staging_beside(path: Path) -> Iterator[Path]:
     """A scratch folder on the same file system as `path`, so that renames are atomic."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as staging:
+        with tempfile.TemporaryDirectory(prefix=_staging_prefix(path), dir=path.parent) as staging:
             yield Path(staging)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from None
@@ -62,6 +73,12 @@ def new_folder(folder: PathLike, *, overwrite: bool, marker: str, owned: tuple[s
                     (shutil.copytree if kept.is_dir() else shutil.copy2)(kept, fresh / kept.name)
             target.rename(staging / "old")
         fresh.rename(target)
+
+
+def check_output_file(path: PathLike) -> None:
+    with _staging_beside(Path(path)):
+        if Path(path).is_dir():
+            raise InputError(f"{path}: is a folder. Name a file.")
 
 
 @contextmanager

@@ -1,22 +1,37 @@
 """The sum over goals, where a fit spends most of its time."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
 
-from rsa_jax.logspace import log, peak
+from rsa_jax.logspace import log
 
 
 def log_mean_softmax(
-    logits: Float[Array, "state utterance node"], mass: Float[Array, "node"]
+    informational: Float[Array, "state utterance"],
+    social: Float[Array, "utterance"],
+    bias: Float[Array, "utterance"],
+    alpha: ArrayLike,
+    informing: Float[Array, "node"],
+    pleasing: Float[Array, "node"],
+    mass: Float[Array, "node"],
 ) -> Float[Array, "state utterance"]:
-    """log Σ_node mass · softmax over utterances, with one `exp` an element where log space needs two.
+    """log Σ_node mass · softmax_utterance(α [informing · informational + pleasing · social] + bias).
 
-    Each utterance is scaled by its own best node, so that one that is never likely keeps its digits.
+    It takes one `exp` an element where log space needs two. Each utterance is scaled by its own
+    best node, so that one that is never likely keeps its digits.
     """
-    mass = mass[None, None]
-    logits = jnp.where(mass > 0, logits, -jnp.inf)
-    logits = logits - peak(logits, 1)
-    scale = peak(logits, 2)
+    # A huge finite stand-in for −∞ gives 0 · log 0 = 0 with no test on each element, and `exp` of it is exactly 0.
+    huge = jnp.finfo(informational.dtype).max ** 0.7
+    informational, bias = (jnp.maximum(each, -huge) for each in (informational, bias))
+    rest = (alpha * social)[:, None] * pleasing[None] + bias[:, None]
+    logits = (alpha * informational)[..., None] * informing[None, None] + rest[None]
+
+    top = lax.stop_gradient(logits).max(1, keepdims=True)
+    counts = (top > -(huge**0.5)) & (mass[None, None] > 0)
+    logits = logits - jnp.where(counts, top, huge)
+    scale = lax.stop_gradient(logits).max(2, keepdims=True)
     scaled = jnp.exp(logits - scale)
     total = (scaled * jnp.exp(scale)).sum(1, keepdims=True)
-    return scale[..., 0] + log((scaled * (mass / jnp.where(total > 0, total, 1.0))).sum(2))
+    mean = (scaled * (mass[None, None] / jnp.where(counts, total, 1.0))).sum(2)
+    return jnp.where(scale[..., 0] > -(huge**0.5), scale[..., 0] + log(mean), -jnp.inf)

@@ -53,7 +53,7 @@ def polite_speaker(stakes: Stakes, goal: Goal) -> Speaker:
 
 def average_speaker(stakes: Stakes, goal_prior: GoalPrior) -> Speaker:
     """Σ_φ S1(u|s,φ) P(φ). Its `listener` is L1(s|u)."""
-    return log_mean_softmax(_logits(stakes, goal_prior.goals), jnp.asarray(goal_prior.mass))
+    return log_mean_softmax(*stakes, *map(jnp.asarray, (*goal_prior.goals, goal_prior.mass)))
 
 
 def joint_listener(

@@ -1,9 +1,12 @@
 """The `rsa-jax` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import gc
+import os
 import sys
 
 import typer
 
+from fitting.cli import batches, planning, principles, questions, studies
 from fitting.errors import InputError
 
 BAD_INPUT = 2
@@ -15,16 +18,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-@app.callback()
-def _root() -> None:
-    pass
+for commands in (studies, questions, planning, batches):
+    app.add_typer(commands.app)
+app.add_typer(principles.app, name="principles")
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["principles"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the cores that chains need
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+    status: object = 0
     try:
         app()
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        status = BAD_INPUT
+    except SystemExit as exit_:
+        status = exit_.code or 0
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # An ordinary exit would wait for compiled code that Ctrl-C cannot interrupt. Every file is closed by now.
+    os._exit(status if isinstance(status, int) else 1)

@@ -43,7 +43,7 @@ def numerics(precision: str) -> Iterator[None]:
 class Runner:
     """Runs `stage(data, item)` for many items, one a thread. NumPy goes in and comes out."""
 
-    lockstep = False
+    lockstep = closed = False
     concurrent_fits = 2 * usable_cores()  # one fit's Python fills the gaps in another's
 
     def __init__(self, devices: Sequence[Any], precision: str) -> None:
@@ -55,6 +55,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def cast(self, tree: Any) -> Any:

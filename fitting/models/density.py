@@ -1,5 +1,6 @@
 """A study's model, as functions of (position, data). It holds structure only, so equal models share compiled code."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,11 +54,21 @@ class TaskData(NamedTuple):
     statistics: Any
     centre: Any  # subtracted from the terms, so that float32 sums keep their digits
 
+    def log_likelihood(self, terms: Array) -> Array:
+        return (self.statistics * jnp.where(self.statistics != 0, terms - self.centre, 0)).sum()
+
 
 class Data(NamedTuple):
     constants: dict[str, Any]
     fills: dict[str, tuple[Any, Any]]  # a variable's fixed values, and each level's place among the free and the fixed
     tasks: tuple[TaskData, ...]
+
+
+class Description(NamedTuple):
+    log_density: Any
+    log_prior: Any  # of the priors that a study chooses, which leaves out the standard effects
+    distributions: Any
+    terms: Any
 
 
 @dataclass(frozen=True)
@@ -72,21 +83,36 @@ class Model:
         return sum(variable.site.size for variable in self.variables)
 
     def __call__(self, position: Array, data: Data) -> Array:
-        values, log_prior = self.constrain(position, data)
-        distributions = self.distributions(values, data)
-        return log_prior + sum(self.log_likelihoods(distributions, data))
+        return self.describe(position, data).log_density
 
-    def constrain(self, position: Array, data: Data) -> tuple[dict[str, Array], Array]:
-        """The variables' values, and the log prior density of the position."""
-        samples, log_prior, start = {}, jnp.zeros(()), 0
-        for site in (variable.site for variable in self.variables):
+    def describe(self, position: Array, data: Data) -> Description:
+        values, log_priors, log_jacobian = self.constrain(position, data)
+        distributions = self.distributions(values, data)
+        terms = [task.response.terms(each) for task, each in zip(self.tasks, distributions, strict=True)]
+        log_likelihood = sum(arrays.log_likelihood(each) for arrays, each in zip(data.tasks, terms, strict=True))
+        chosen = sum(each for each, variable in zip(log_priors, self.variables, strict=True) if not variable.is_effect)
+        return Description(sum(log_priors) + log_jacobian + log_likelihood, chosen, distributions, terms)
+
+    def places(self) -> list[slice]:
+        """Where each variable lies in a position."""
+        ends = list(itertools.accumulate(variable.site.size for variable in self.variables))
+        return list(map(slice, [0, *ends], ends))
+
+    def constrain(self, position: Array, data: Data) -> tuple[dict[str, Array], list[Array], Array]:
+        """The variables' values, their log prior densities, and the log Jacobian."""
+        samples, log_priors, log_jacobian = {}, [], jnp.zeros(())
+        for (_, site, *_), place in zip(self.variables, self.places(), strict=True):
             prior = site.prior.distribution()
-            transform = biject_to(prior.support)
-            free = position[start : start + site.size].reshape(site.free_shape)
+            transform, free = biject_to(prior.support), position[place].reshape(site.free_shape)
             samples[site.name] = value = transform(free)
-            log_prior += prior.log_prob(value).sum() + transform.log_abs_det_jacobian(free, value).sum()
-            start += site.size
-        return self.filled(samples, data), log_prior
+            log_priors.append(prior.log_prob(value).sum())
+            log_jacobian += transform.log_abs_det_jacobian(free, value).sum()
+        return self.filled(samples, data), log_priors, log_jacobian
+
+    def monitored(self, position: Array, data: Data) -> Array:
+        """All values but individual effects, as one vector."""
+        values = self.constrain(position, data)[0]
+        return jnp.concatenate([values[each.name].ravel() for each in self.variables if not each.is_effect])
 
     def filled(self, samples: Mapping[str, Any], data: Data) -> dict[str, Array]:
         values = {}
@@ -115,36 +141,13 @@ class Model:
             distributions.append(table if arrays.cells is None else gather(table, arrays.cells))
         return distributions
 
-    def log_likelihoods(self, distributions: list[Array], data: Data) -> list[Array]:
-        return [
-            (arrays.statistics * jnp.where(arrays.statistics != 0, task.response.terms(each) - arrays.centre, 0)).sum()
-            for task, arrays, each in zip(self.tasks, data.tasks, distributions, strict=True)
-        ]
-
 
 @dataclass(frozen=True)
-class Monitored:
-    """The values whose convergence is checked while sampling: all but individual effects, as one vector."""
+class Method:
+    """A method of a model that, unlike a bound method, equals the same method of an equal model."""
 
     model: Model
+    name: str
 
-    def __call__(self, position: Array, data: Data) -> Array:
-        values = self.model.constrain(position, data)[0]
-        return jnp.concatenate([values[each.name].ravel() for each in self.model.variables if not each.is_effect])
-
-
-class Description(NamedTuple):
-    log_density: Any
-    distributions: Any
-    terms: Any
-
-
-@dataclass(frozen=True)
-class Described:
-    model: Model
-
-    def __call__(self, position: Array, data: Data) -> Description:
-        values, log_prior = self.model.constrain(position, data)
-        distributions = self.model.distributions(values, data)
-        terms = [task.response.terms(each) for task, each in zip(self.model.tasks, distributions, strict=True)]
-        return Description(log_prior + sum(self.model.log_likelihoods(distributions, data)), distributions, terms)
+    def __call__(self, position: Array, data: Data) -> Any:
+        return getattr(self.model, self.name)(position, data)

@@ -55,20 +55,9 @@ def task_lines(study: "Study", name: str) -> list[str]:
     return lines
 
 
-def uninformed(study: "Study") -> list[str]:
-    """Notices of what the study names but no task can inform."""
-    notices = [
-        f"No task uses {name}, so it is left out." for name in study.spec.parameters if name not in study.layout.parameters
-    ]
-    for variable in study.layout.variables:
-        by = list(study.layout.dims[variable.name][: variable.factor_dims])
-        if len(by) > 1 and variable.name not in study.layout.fills:
-            users = [study.counted[name].cells for name, task in study.tasks.items() if variable.name in task.reach]
-            seen = {tuple(row) for cells in users for row in cells[by].drop_duplicates().to_numpy()}
-            every = pd.MultiIndex.from_product([study.layout.labels(dim) for dim in by])
-            for level in (level for level in every if level not in seen):
-                notices.append(f"No trial informs {variable.name}[{', '.join(level)}]: it will follow its prior.")
-    return notices
+def unused(study: "Study") -> list[str]:
+    absent = [name for name in study.spec.parameters if name not in study.layout.parameters]
+    return [f"No task can inform {name}, so it is left out." for name in absent if study.tasks]
 
 
 def _count_table(study: "Study", name: str) -> str:
@@ -92,4 +81,4 @@ def describe(study: "Study") -> str:
         lines += indented("\n".join("  ".join(map(str.ljust, row, widths)) for row in table.to_numpy()))
     for name in study.tasks:
         lines += ["", f"Task {name}", *indented("\n".join([*task_lines(study, name), _count_table(study, name)]))]
-    return "\n".join([*lines, *(f"\n{notice}" for notice in uninformed(study) if study.tasks)])
+    return "\n".join([*lines, *(f"\n{notice}" for notice in unused(study))])

@@ -31,8 +31,14 @@ class Counted:
     counts: np.ndarray
     first_row: np.ndarray
     observation: np.ndarray  # by row of the table
-    trial: np.ndarray  # by row of the table; several rows make one trial of points
-    option: np.ndarray  # by row of the table
+    trial: np.ndarray  # by row of the table, its trial's first row: several rows make one trial of points
+
+    def log_likelihoods(self, terms: np.ndarray, observations: np.ndarray) -> np.ndarray:
+        """One trial's log likelihood [draw, observation], from the model's terms [draw, row, term]."""
+        statistics = self.model.response.statistics(self.responses[observations])
+        which, term = np.nonzero(statistics)
+        products = terms[:, self.cell_rows[self.cell[observations]][which], term] * statistics[which, term]
+        return np.add.reduceat(products, np.searchsorted(which, np.arange(len(observations))), 1)
 
 
 def count_trials(
@@ -78,7 +84,6 @@ def count_trials(
         first_row,
         observation,
         trial,
-        option,
     )
 
 

@@ -27,7 +27,7 @@ def probe(study: "Study") -> None:
     with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
         outputs = tuple(study.structure.output(task.agent) for task in study.tasks.values())
         shapes = jax.eval_shape(lambda: _tables(study.model, outputs, positions[0], study.data))
-        for task, shape, counted in zip(study.tasks.values(), shapes, study.counted.values(), strict=True):
+        for task, shape in zip(study.tasks.values(), shapes, strict=True):
             expected = tuple(map(study.structure.size, task.agent.axes))
             grouped = bool(task.graph.factors(study.structure.output(task.agent)))
             if (found := getattr(shape, "shape", ())[grouped:]) != expected:
@@ -69,6 +69,4 @@ def _tables(model: Model, outputs: tuple[str, ...], position: Any, data: Data) -
 
 @jax.jit(static_argnums=(0, 1))
 def _tables_and_terms(model: Model, outputs: tuple[str, ...], position: Any, data: Data) -> tuple[list[Any], list[Any]]:
-    distributions = model.distributions(model.constrain(position, data)[0], data)
-    terms = [task.response.terms(each) for task, each in zip(model.tasks, distributions, strict=True)]
-    return _tables(model, outputs, position, data), terms
+    return _tables(model, outputs, position, data), model.describe(position, data).terms

@@ -28,6 +28,7 @@ from fitting.tables import Source, Table
 from rsa_jax.goals import gauss_legendre
 
 PHI_NODES = 64
+FINE_PHI_NODES = 512  # for predictions, which have no draws to check the quadrature on
 
 
 class Study:
@@ -61,10 +62,10 @@ class Study:
             probe(self)
 
     @classmethod
-    def load(cls, path: PathLike, tables: Mapping[str, Source] | None = None, **overrides: Any) -> "Study":
-        """Read a study file. Keywords override its keys, as a variant does."""
+    def load(cls, path: PathLike, *, tables: Mapping[str, Source] | None = None, overrides: Mapping[str, Any] | None = None) -> "Study":
+        """Read a study file. `overrides` change its keys, as a variant does."""
         path, name = Path(path), os.path.normpath(path)
-        return cls(parse_study(merged(read_toml(path), overrides), name), name=name, folder=path.parent, tables=tables)
+        return cls(parse_study(merged(read_toml(path), overrides or {}), name), name=name, folder=path.parent, tables=tables)
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> "Study":
@@ -92,11 +93,19 @@ class Study:
 
         return describe(self)
 
-    def variant(self, **overrides: Any) -> "Study":
+    def variant(self, /, **overrides: Any) -> "Study":
         """The study with some keys changed."""
         spec = parse_study(merged(document_of(replace(self.spec, variants={})), overrides), self.name)
         source = self.source if spec.model == self.spec.model else None
         return Study(spec, name=self.name, folder=self.folder, tables=self._given, source=source)
+
+    def named_variant(self, name: str) -> "Study":
+        if name not in self.spec.variants:
+            raise InputError(f"{self.name}: no variant {name!r}. {suggestion(name, self.spec.variants)}")
+        try:
+            return self.variant(**self.spec.variants[name])
+        except InputError as error:
+            raise InputError(f"{error} (In variants.{name}.)") from None
 
     def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> "Study":
         """The same model, on other prepared trials for some tasks."""

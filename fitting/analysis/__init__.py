@@ -1,0 +1,1 @@
+"""Questions of a stored fit: predictions, criticism, comparison, plots and the report."""

@@ -1,0 +1,145 @@
+"""Comparing fits to the same data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fitting.analysis.checks import fitted, noise_ceiling, r_squared
+from fitting.errors import InputError
+from fitting.files import PathLike
+from fitting.inference.diagnostics import mean_and_tail_ess
+from fitting.models.responses import Choice
+from fitting.results import Fit
+from fitting.results.stored_task import StoredTask
+from fitting.tables import label_key
+
+HIGH_PARETO_K = 0.7
+
+type Fits = Mapping[str, Fit | PathLike] | Sequence[Fit | PathLike]
+
+
+def named_fits(fits: Fits) -> dict[str, Fit]:
+    """A folder goes by its name, or by its path if two share one."""
+    if not isinstance(fits, Mapping):
+        names = [each.run["name"] or f"fit {at + 1}" if isinstance(each, Fit) else Path(each).resolve().name for at, each in enumerate(fits)]
+        names = [os.path.normpath(each) if names.count(name) > 1 and not isinstance(each, Fit) else name for name, each in zip(names, fits, strict=True)]
+        for name in (name for name in names if names.count(name) > 1):
+            raise InputError(f"{name} is listed twice.")
+        fits = dict(zip(names, fits, strict=True))
+    if not fits:
+        raise InputError("there are no fits to compare.")
+    return {name: each if isinstance(each, Fit) else Fit.load(each) for name, each in fits.items()}
+
+
+def main_tasks(fit: Fit) -> list[StoredTask]:
+    return [task for task in fit.tasks.values() if not task.is_calibration] or list(fit.tasks.values())
+
+
+def loo(fit: Fit) -> pd.DataFrame:
+    """PSIS leave-one-trial-out, for each distinct response in the main tasks. Totals weight rows by `count`."""
+    from arviz_stats.base import array_stats
+
+    tasks = main_tasks(fit)
+    draws = fit.tree["posterior"].to_dataset().isel(draw=fit.tree["prior_density/draw"].to_numpy())
+    values = np.concatenate([each.to_numpy().reshape(*each.shape[:2], -1) for each in draws.data_vars.values()], -1)
+    efficiency = np.nanmean(mean_and_tail_ess(values)[0]) / (values.shape[0] * values.shape[1])
+    tables = []
+    for task in tasks:
+        # A trial whose likelihood is the same in every draw has no tail to smooth.
+        varies = np.ptp(task.log_likelihood, (0, 1)) > 1e-10
+        scores = np.stack([task.log_likelihood[0, 0], *np.zeros((2, len(varies)))])
+        if varies.any():
+            scores[:, varies] = array_stats.loo(task.log_likelihood[..., varies], chain_axis=0, draw_axis=1, r_eff=efficiency)
+        tables.append(_observations(task).assign(task=task.name, elpd=scores[0], pareto_k=scores[1], p_loo=scores[2]))
+    return pd.concat(tables, ignore_index=True)
+
+
+def _observations(task: StoredTask) -> pd.DataFrame:
+    if isinstance(task.response, Choice):
+        judgments = task.options[task.cell, task.responses[:, 0].astype(int)]
+    else:
+        judgments = [" ".join(f"{value:.9g}" for value in response) for response in task.responses]
+    return task.cells.iloc[task.cell].reset_index(drop=True).assign(judgment=judgments, count=task.counts)
+
+
+def _paired(one: StoredTask, other: StoredTask) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each task's observations, a group that means the same trials in both; None if their data differ."""
+    columns = [*(column for column in one.cells if column in other.cells), "judgment"]
+    both = pd.concat([_observations(one), _observations(other)])[columns].map(label_key)
+    group = both.groupby(columns).ngroup().to_numpy()
+    mine, theirs = np.split(group, [len(one.counts)])
+    totals = [np.bincount(each, task.counts, group.max() + 1) for each, task in ((mine, one), (theirs, other))]
+    return (mine, theirs) if type(one.response) is type(other.response) and np.allclose(*totals, rtol=1e-12) else None
+
+
+def _refuse_other_data(fits: dict[str, Fit]) -> None:
+    (first_name, first), *others = fits.items()
+    for name, fit in others:
+        pairs = list(zip(main_tasks(first), main_tasks(fit), strict=False))
+        pairs += [(task, fit.tasks[task.name]) for task in first.tasks.values() if task.is_calibration and task.name in fit.tasks]
+        differing = [f"task {other.name}" for one, other in pairs if _paired(one, other) is None]
+        if differing or len(main_tasks(first)) != len(main_tasks(fit)):
+            raise InputError(f"{first_name} and {name} were fitted to different data ({(differing or ['other tasks'])[0]}), so they cannot be compared.")
+
+
+def _difference_se(fit: Fit, scores: pd.DataFrame, best: Fit, best_scores: pd.DataFrame) -> float:
+    """Exact if one model's cells subdivide the other's. Otherwise trials pair at random within what they share."""
+    squares, total = 0.0, 0.0
+    for one, other in zip(main_tasks(fit), main_tasks(best), strict=True):
+        moments = []
+        for group, task, table in zip(_paired(one, other) or (), (one, other), (scores, best_scores), strict=True):
+            elpd = table["elpd"][table["task"] == task.name].to_numpy()
+            moments.append([np.bincount(group, task.counts * elpd**power) for power in range(3)])
+        (trials, mine, mine_squared), (_, theirs, theirs_squared) = moments
+        squares += (mine_squared + theirs_squared - 2 * mine * theirs / trials).sum()
+        total += (mine - theirs).sum()
+    return 0.0 if fit is best else float(np.sqrt(max(0.0, squares - total**2 / scores["count"].sum())))
+
+
+def _fit_to_cells(fits: dict[str, Fit]) -> dict[str, dict[str, float]]:
+    """r² by task, over the finest cells that any of the models has: a coarser model must not gain by averaging."""
+    columns: dict[str, dict[str, float]] = {name: {} for name in fits}
+    for at, task in enumerate(main_tasks(next(iter(fits.values())))):
+        tables = {name: fitted(fit, main_tasks(fit)[at].name) for name, fit in fits.items()}
+        finest = max(tables, key=lambda name: len(tables[name]))
+        ceiling = noise_ceiling(fits[finest], main_tasks(fits[finest])[at].name)
+        for name, table in tables.items():
+            keys = list(table.columns[: table.columns.get_loc("trials")])
+            if keys and set(keys) <= set(tables[finest].columns):
+                table = tables[finest][[*keys, "observed"]].merge(table[[*keys, "mean"]], on=keys)
+            columns[name] |= {f"r2_{task.name}": r_squared(table["observed"], table["mean"]), f"noise_ceiling_{task.name}": ceiling}
+    return columns
+
+
+def compare(fits: Fits) -> pd.DataFrame:
+    """A row for each model, best evidence first. Bayes factors and differences are against the best."""
+    fits = named_fits(fits)
+    _refuse_other_data(fits)
+    scores, by_task = {name: loo(fit) for name, fit in fits.items()}, _fit_to_cells(fits)
+    elpds = {name: each["elpd"] @ each["count"] for name, each in scores.items()}
+    best, rows = max(elpds, key=lambda name: elpds[name]), []
+    for name, fit in fits.items():
+        table, counts = scores[name], scores[name]["count"]
+        rows.append({
+            "model": name,
+            "trusted": fit.trusted,
+            "log_evidence": fit.run["log_evidence"],
+            "log_evidence_se": fit.run["log_evidence_se"],
+            "elpd_loo": elpds[name],
+            "elpd_loo_se": np.sqrt(counts @ (table["elpd"] - elpds[name] / counts.sum()) ** 2),
+            "elpd_diff": elpds[name] - elpds[best],
+            "elpd_diff_se": _difference_se(fit, table, fits[best], scores[best]),
+            "p_loo": table["p_loo"] @ counts,
+            "max_pareto_k": table["pareto_k"].max(),
+            "high_pareto_k_trials": counts[table["pareto_k"] > HIGH_PARETO_K].sum(),
+            "r2": np.mean([value for key, value in by_task[name].items() if key.startswith("r2_")]),
+            **by_task[name],
+        })  # fmt: skip
+    table = pd.DataFrame(rows).sort_values("log_evidence", ascending=False, ignore_index=True)
+    errors = table["log_evidence_se"].astype(float)
+    table.insert(4, "log_bayes_factor", table["log_evidence"] - table["log_evidence"][0])
+    table.insert(5, "log_bayes_factor_se", np.hypot(errors, errors[0]) * (table.index > 0))
+    return table

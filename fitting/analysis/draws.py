@@ -1,0 +1,88 @@
+"""Parameter values from a posterior, from the prior or as given, and the model's predictions at them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from fitting.errors import InputError, suggestion
+from fitting.inference.runner import numerics
+from fitting.models.density import Data, Model
+from fitting.results.frames import netcdf_name
+from fitting.results.variables import labels_of
+from fitting.study import Study
+from fitting.study.layout import Layout
+from fitting.study.study import FINE_PHI_NODES, with_quadrature
+from fitting.study.values import in_range, written
+
+type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
+
+
+def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray) -> Values:
+    """Those of the layout's variables that the group has, at positions among its pooled draws."""
+    values = {}
+    for variable in layout.variables:
+        if (stored := group.data_vars.get(netcdf_name(variable.name))) is not None:
+            labels = {netcdf_name(dim): labels_of(layout, dim) for dim in layout.dims[variable.name]}
+            if set(labels) != set(stored.dims[2:]) or any(set(each) - set(stored[dim].values) for dim, each in labels.items()):
+                raise InputError(f"{variable.name} has other levels in the fit than in the study.")
+            array = stored.sel(labels).transpose("chain", "draw", *labels).to_numpy()
+            values[variable.name] = array.reshape(-1, *variable.shape)[draws]
+    return values
+
+
+def evenly(group: xr.DataTree, count: int) -> np.ndarray:
+    total = group.sizes["chain"] * group.sizes["draw"]
+    return np.linspace(0, total - 1, min(count, total)).astype(int)
+
+
+def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
+    variables = {each.name: each for each in study.model.variables if not each.is_effect}
+    values = {}
+    for name, value in given.items():
+        name = "lambda" if name == "lambda_" else name
+        if name not in variables:
+            raise InputError(f"{name!r} is not a fitted parameter of {study.name}. {suggestion(name, variables)}")
+        declared = study.structure.parameters.get(name)
+        try:
+            array = written(value, [study.layout.labels(dim) for dim in study.layout.dims[name]])
+            array = in_range(array, declared.range if declared else "real" if variables[name].site.prior.bounds[0] < 0 else "positive")
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+        values[name] = np.broadcast_to(array, (count, *array.shape))
+    return values
+
+
+def completed(study: Study, values: Values, count: int, rng: np.random.Generator) -> Values:
+    """With draws from the prior for every variable that `values` lacks: new people, where there are effects."""
+    if all(variable.name in values for variable in study.model.variables):
+        return values
+    with numerics("float64"):
+        seeds = rng.integers(2**31, size=count)
+        drawn = [jax.device_get(_from_prior(study.model, seed, study.data)) for seed in seeds]
+    return {name: np.stack([each[name] for each in drawn]) for name in drawn[0]} | values
+
+
+@jax.jit(static_argnums=0)
+def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
+    samples = {}
+    for (_, site, *_), key in zip(model.variables, jax.random.split(jax.random.key(seed), len(model.variables)), strict=True):
+        prior = site.prior.distribution()
+        samples[site.name] = prior.sample(key, site.shape[: len(site.shape) - len(prior.event_shape)])
+    return model.filled(samples, data)
+
+
+def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
+    """Each task's response distribution [draw, cell, term]."""
+    data = with_quadrature(study.data, FINE_PHI_NODES)
+    with numerics("float64"):
+        count = len(next(iter(values.values())))
+        drawn = [jax.device_get(_distributions(study.model, {name: each[at] for name, each in values.items()}, data)) for at in range(count)]
+    return {name: np.stack([each[at][counted.cell_rows] for each in drawn]) for at, (name, counted) in enumerate(study.counted.items())}
+
+
+@jax.jit(static_argnums=0)
+def _distributions(model: Model, values: Values, data: Data) -> list[Any]:
+    return model.distributions(values, data)

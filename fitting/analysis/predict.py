@@ -1,0 +1,125 @@
+"""Any agent's table: at given parameters, or over a posterior, for conditions run or not."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from fitting.analysis.draws import evenly, stored_values
+from fitting.errors import InputError, suggestion
+from fitting.inference.runner import numerics
+from fitting.models import Agent
+from fitting.models.density import Data, Model
+from fitting.models.graph import Groups, Node, run
+from fitting.models.registry import build_family
+from fitting.results import Fit
+from fitting.results.variables import estimates, labels_of
+from fitting.spec import ParameterSpec, TaskSpec, as_list
+from fitting.study import Study
+from fitting.study.factors import find_levels
+from fitting.study.layout import Layout
+from fitting.study.structure import Structure
+from fitting.study.study import FINE_PHI_NODES, with_quadrature
+from fitting.tables import find_label
+
+POSTERIOR_DRAWS = 1000
+MAX_ROWS = 100_000
+
+
+def predict(
+    source: Study | Fit,
+    agent: str,
+    *,
+    given: str | Sequence[str] | None = None,
+    asks: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    **values: Any,
+) -> pd.DataFrame:
+    """A tidy table of an agent's probabilities. `values` fix parameters; a fit supplies the others.
+
+    `at` keeps some levels of a column, or sets the values of a numeric predictor.
+    """
+    study = source.study if isinstance(source, Fit) else source
+    structure = _restructured(study, values)
+    task = TaskSpec(agent=agent, given=given if given is None or isinstance(given, str) else list(given), asks=asks)
+    chosen, at = structure.find_agent(task, "predict"), {key: as_list(value) for key, value in (at or {}).items()}
+    output = structure.output(chosen)
+    factors, reach = structure.graph.factors(output), structure.graph.reach(output)
+    structure.check_told(task, chosen, factors + reach, "predict")
+    levels = find_levels(structure, {}) | {name: known for name, known in study.layout.levels.items() if study.tasks and known}
+    levels |= {name: [str(each) for each in at.pop(name)] for name in list(at) if f"{name} values" in reach}
+    for factor in (factor for factor in factors if not levels[factor]):
+        raise InputError(f"{study.name}: no levels of {factor} are known. Give a value for each, or one for all.")
+    layout = Layout(structure, reach, levels)
+    grid = Groups.grid({factor: len(levels[factor]) for factor in factors})
+    rows = _rows(layout, chosen, grid)
+    wiring = structure.graph.wire(output, grid.sizes, grid.codes())
+
+    posterior = source.tree.children["posterior"] if isinstance(source, Fit) else None
+    draws = {} if posterior is None else stored_values(posterior, layout, evenly(posterior, POSTERIOR_DRAWS))
+    if missing := [variable.name for variable in layout.variables if variable.name not in draws]:
+        raise InputError(f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit.")
+    data = with_quadrature(Data(layout.constants, layout.fills, ()), FINE_PHI_NODES)
+    with numerics("float64"):
+        tables = np.asarray(_tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices))
+    order = wiring.groups.find(grid.codes())
+    tables = tables.reshape(len(tables), len(wiring.groups.keys), -1)[:, order].reshape(len(tables), -1)
+    tables = tables if chosen.degree else np.exp(tables)
+    if draws and isinstance(source, Fit):
+        rows = rows.assign(**estimates(tables, source.run["settings"]["interval"]))
+    else:
+        rows["value" if chosen.degree else "probability"] = tables[0]
+    return _kept(rows.dropna(subset=list(chosen.axes)), at)
+
+
+@jax.jit(static_argnums=(0, 1, 2))
+def _tables(model: Model, plan: tuple[Node, ...], output: str, draws: Any, data: Data, indices: Any) -> Any:
+    def table(values: Any) -> Any:
+        return run(plan, model.sources(values, data), indices)[output]
+
+    return jax.lax.map(table, draws) if draws else table({})[None]
+
+
+def _restructured(study: Study, values: Mapping[str, Any]) -> Structure:
+    """Without tasks or individual effects, and with `values` fixed."""
+    declared = study.structure.family.parameters
+    fitted = {variable.name: ParameterSpec() for variable in study.model.variables}
+    entries = {name: replace(spec, varies=[]) for name, spec in (fitted | study.spec.parameters).items() if name in declared}
+    for name, value in values.items():
+        name = "lambda" if name == "lambda_" else name
+        dims = declared[name].dims if name in declared else ()
+        labels = study.structure.axes[dims[0]] if dims else []
+        by_condition = isinstance(value, Mapping) and all(find_label(key, labels) < 0 for key in value)
+        by = (study.structure.spec_of(name).by or ["condition"]) if by_condition else []
+        entries[name] = ParameterSpec(value=value, by=by)
+    setup = replace(study.structure.setup, spec=replace(study.spec, tasks={}, parameters=entries))
+    return Structure(setup, build_family(setup, study.source))
+
+
+def _rows(layout: Layout, agent: Agent, grid: Groups) -> pd.DataFrame:
+    """The labels of each entry of the flattened tables; NaN where a display is padded."""
+    structure = layout.structure
+    shape = (len(grid.keys), *map(structure.size, agent.axes))
+    if np.prod(shape) > MAX_ROWS:
+        raise InputError(f"the table would have {np.prod(shape):,} rows; the limit is {MAX_ROWS:,}.")
+    group, *places = np.indices(shape).reshape(len(shape), -1)
+    codes = {factor: each[group] for factor, each in grid.codes().items()}
+    rows = {", ".join(structure.factors[name].columns): np.array(labels_of(layout, name), object)[each] for name, each in codes.items()}
+    for axis, place in zip(agent.axes, places, strict=True):
+        slots = structure.slots(axis)
+        rows[axis] = np.array([*labels_of(layout, axis), np.nan], object)[place if slots is None else slots[codes[structure.display or ""], place]]
+    return pd.DataFrame(rows).infer_objects()
+
+
+def _kept(rows: pd.DataFrame, at: Mapping[str, list[Any]]) -> pd.DataFrame:
+    for column, wanted in at.items():
+        if column not in rows:
+            raise InputError(f"the table has no column {column!r}. {suggestion(column, rows.columns)}")
+        labels = list(rows[column].unique())
+        for label in (label for label in wanted if find_label(label, labels) < 0):
+            raise InputError(f"no {column} {label!r}. {suggestion(label, labels)}")
+        rows = rows[rows[column].isin([labels[find_label(label, labels)] for label in wanted])]
+    return rows.reset_index(drop=True)

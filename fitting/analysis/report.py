@@ -1,0 +1,118 @@
+"""The report: one HTML page that needs no other file."""
+
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fitting.analysis import plots
+from fitting.analysis.checks import fitted, noise_ceiling, predictive_check, r_squared
+from fitting.analysis.compare import HIGH_PARETO_K, loo
+from fitting.analysis.contrasts import contrast, element_draws
+from fitting.analysis.latex import latex_table
+from fitting.analysis.sensitivity import notices, population_rows, sensitivity
+from fitting.files import PathLike, new_file
+from fitting.pages import render_page
+from fitting.results import Fit
+from fitting.results.verdict import element_names
+
+MAX_TABLE_ROWS = 300
+_TRACES = 8
+_WORST_CELLS = 5
+_LOO_UP_TO = 1500
+_drawing = threading.Lock()  # matplotlib's settings are shared between threads
+
+
+@dataclass(frozen=True)
+class _Parts:
+    figures: dict[str, Figure]
+    tables: dict[str, pd.DataFrame]
+    tasks: list[dict[str, Any]]
+
+
+def _parts(fit: Fit) -> _Parts:
+    summary = fit.summary.assign(parameter=element_names(fit.summary))
+    population = population_rows(fit).to_numpy()
+    calibrated = fit.summary["parameter"].isin(fit.run["calibrated"]).to_numpy()
+    main = population & ~calibrated if (population & ~calibrated).any() else population
+    draws, hardest = element_draws(fit), summary["ess_bulk"][population].nsmallest(_TRACES // 2).index
+    traced = list(dict.fromkeys([*hardest, *np.flatnonzero(main)]))[:_TRACES]
+    columns = ["parameter", "mean", "sd", "median", "lower", "upper"]
+    tables = {
+        "priors": pd.DataFrame(fit.run["priors"]),
+        "estimates": summary.loc[main, columns],
+        "other_estimates": summary.loc[population & ~main, columns],
+        "contrasts": contrast(fit)[["first", "second", "mean", "lower", "upper", "p_direction"]],
+        "diagnostics": summary.loc[population, ["parameter", "r_hat", "ess_bulk", "ess_tail", "mcse_mean"]],
+        "modes": pd.DataFrame(fit.run["modes"]),
+    }
+    figures = {
+        "prior_and_posterior": plots.prior_and_posterior(draws.loc[:, main], element_draws(fit, "prior")),
+        "traces": plots.traces(draws.iloc[:, traced], fit.run["settings"]["chains"]),
+    }
+    tasks, means = [], {}
+    for at, (name, task) in enumerate(fit.tasks.items()):
+        key = f"task{at + 1}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}"
+        means[name], check = fitted(fit, name), predictive_check(fit, name)
+        keys = list(check.columns[: check.columns.get_loc("trials")])
+        figures[key] = plots.by_condition(check.sort_index(), keys, task.response.measure)
+        tables[key] = check.head(_WORST_CELLS)[[*keys, "trials", "observed", "mean", "lower", "upper", "p"]]
+        outside = (check["observed"] < check["lower"] - 1e-9) | (check["observed"] > check["upper"] + 1e-9)
+        tasks.append({
+            "name": name,
+            "key": key,
+            "lines": fit.run["data"][name]["description"],
+            "r2": r_squared(means[name]["observed"], means[name]["mean"]),
+            "ceiling": noise_ceiling(fit, name),
+            "cells": len(check),
+            "outside": int(outside.sum()),
+            "panels": len(check[keys[:-1]].drop_duplicates()) if len(keys) > 1 else 1,
+        })  # fmt: skip
+    figures["model_against_data"] = plots.against(means, "observed", "mean", ("observed", "model"))
+    return _Parts(figures, tables, tasks)
+
+
+def _from_arviz(fit: Fit) -> dict[str, Any]:
+    from arviz_stats.base import array_stats
+
+    sensitive, scores = sensitivity(fit), None
+    if sum(len(task.counts) for task in fit.tasks.values()) <= _LOO_UP_TO:
+        table = loo(fit)
+        scores = {"elpd": table["elpd"] @ table["count"], "high_k": table["count"][table["pareto_k"] > HIGH_PARETO_K].sum()}
+    bfmi = array_stats.bfmi(fit.tree["sample_stats/energy"].to_numpy()).min()
+    return {"sensitive": sensitive[sensitive["diagnosis"] != ""], "loo": scores, "bfmi": bfmi}
+
+
+def report(fit: Fit) -> str:
+    """The page's HTML."""
+    with _drawing:
+        parts = _parts(fit)
+        return render_page(
+            "report.html",
+            title=" · ".join(filter(None, [Path(fit.run["study_file"]).stem, fit.run["name"]])),
+            fit=fit,
+            run=fit.run,
+            figures=parts.figures,
+            tables={name: table.head(MAX_TABLE_ROWS) for name, table in parts.tables.items()},
+            tasks=parts.tasks,
+            notices=notices(fit),
+            panels=plots.MAX_PANELS,
+            percent=f"{fit.run['settings']['interval'] * 100:g}%",
+            **_from_arviz(fit),
+        )
+
+
+def export(fit: Fit, folder: PathLike, figure_format: str = "pdf") -> None:
+    """The report's figures as PDF, SVG or PNG, and its tables as LaTeX."""
+    with _drawing:
+        parts = _parts(fit)
+        for name, figure in parts.figures.items():
+            plots.save_figure(figure, Path(folder) / f"{name}.{figure_format}")
+    for name, table in parts.tables.items():
+        with new_file(Path(folder) / f"{name}.tex") as staged:
+            staged.write_text(latex_table(table), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Many fits: across devices, resumed, on Slurm."""

@@ -1,0 +1,94 @@
+"""Running a batch into a folder, from wherever an earlier run left off."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fitting.analysis.compare import compare
+from fitting.batch.engine import run_many
+from fitting.batch.folder import Batch, BatchFolder
+from fitting.batch.jobs import BatchSource, Jobs, find_jobs
+from fitting.errors import InputError
+from fitting.files import PathLike, write_csv
+from fitting.inference.runner import Runner
+from fitting.posterior import require_something_to_fit
+from fitting.runtime import find_devices
+from fitting.settings import Settings
+from fitting.single import as_settings, as_study, fit_on
+from fitting.study import Study
+
+
+def begin(jobs: Jobs, out: PathLike, settings: Settings, *, overwrite: bool) -> BatchFolder:
+    """Check every study, and only then touch the folder."""
+    fingerprints = {}
+    for name, make in jobs.items():
+        try:
+            require_something_to_fit(study := make())
+        except InputError as error:
+            raise InputError(f"fit {name!r}: {error}") from None
+        fingerprints[name] = study.fingerprint()
+    folder = BatchFolder(out)
+    folder.begin(fingerprints, settings, overwrite=overwrite)
+    return folder
+
+
+def fit_batch(
+    source: BatchSource,
+    out: PathLike,
+    *,
+    each: str | None = None,
+    shard: tuple[int, int] = (1, 1),
+    overwrite: bool = False,
+    report: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Batch:
+    """Fit a study for each value of a column, a study's variants, a manifest, or studies by name.
+
+    Finished fits are not redone. `shard=(i, n)` takes every nth fit from the ith, counting from 1.
+    """
+    chosen, (index, shards) = as_settings(settings), shard
+    if not 1 <= index <= shards:
+        raise InputError(f"shard {index}/{shards}: the first number should be from 1 to the second.")
+    find_devices(chosen)
+    jobs = find_jobs(source, each)
+    folder, errors = begin(jobs, out, chosen, overwrite=overwrite), {}
+
+    def work(runner: Runner, name: str) -> None:
+        try:
+            with folder.locked(folder.folder(name).name):
+                if not folder.finished(name):
+                    fit = fit_on(runner, jobs[name](), chosen, name)
+                    fit.record(batch=folder.fits[name]["recipe"])
+                    fit.save(folder.folder(name), overwrite=overwrite, report=report)
+        except Exception as error:
+            if runner.closed:
+                raise
+            errors[name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            folder.record_error(name, errors[name])
+            print(f"\nfit {name!r}: {errors[name]}", file=sys.stderr)
+
+    mine = list(jobs)[index - 1 :: shards]
+    if waiting := [name for name in mine if not folder.finished(name)]:
+        run_many(work, waiting, chosen, progress, batch_size=len(mine))
+    return folder.gather(errors)
+
+
+def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.DataFrame:
+    """Fit a study and its [variants] as a batch, and compare them in comparison.csv."""
+    study = as_study(study)
+    if not study.spec.variants:
+        raise InputError(f"{study.name}: has no [variants.NAME] tables.")
+    fits = fit_batch(study, out, **options).fits
+    for broken in fits[fits["status"] == "error"].itertuples():
+        raise InputError(f"variant {broken.fit!r} could not be fitted: {broken.message}")
+    table = compare({fit.fit: Path(out) / fit.folder for fit in fits.itertuples()})
+    write_csv(table, Path(out) / "comparison.csv")
+    return table
+
+
+def gather(out: PathLike) -> Batch:
+    """A batch's status and summary so far."""
+    return BatchFolder.open(out).gather()

@@ -1,0 +1,80 @@
+"""What several commands take, and how they give out tables."""
+
+import functools
+import inspect
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from fitting.errors import InputError
+from fitting.files import new_file, write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FAILED_CHECKS = 3
+
+StudyFile = Annotated[Path, Argument(metavar="STUDY", help="A study file.")]
+FitFolder = Annotated[Path, Argument(metavar="DIR", help="The folder of a fit.")]
+OutFolder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
+OutTable = Annotated[Path | None, Option("--out", metavar="FILE", help="Also write the table, as .csv or .tex.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+Report = Annotated[bool, Option("--report/--no-report", help="Write report.html.")]
+Values = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A parameter's value in TOML: alpha=4, omega=[0.3,0.1,0.6]. Repeatable."),
+]
+
+_SETTINGS = {
+    "seed": (int, "The same seed gives the same draws.  [default: 0]"),
+    "chains": (int, "Chains in each mode.  [default: 4]"),
+    "draws": (int, "Exactly this many draws a chain, instead of drawing until converged."),
+    "max_draws": (int, "Give up at this many draws a chain.  [default: 20000]"),
+    "target_ess": (int, "The bulk ESS to reach.  [default: 1000; 400 with effects or simulated data]"),
+    "interval": (float, "The mass of the intervals.  [default: 0.95]"),
+    "precision": (str, "float64 or float32.  [default: float64; float32 on a TPU]"),
+    "device": (str, "cpu, gpu or tpu.  [default: the best there is]"),
+    "lanes": (int, "Chains that run in lockstep on an accelerator.  [default: by the batch's size]"),
+}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Settings`. Those that are set arrive in its `**settings`."""
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        command(**{name: value for name, value in options.items() if value is not None or name not in _SETTINGS})
+
+    own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)])
+        for name, (kind, text) in _SETTINGS.items()
+    ]
+    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in [*own, *shared]}
+    return run
+
+
+def assignments(texts: list[str] | None) -> dict[str, Any]:
+    try:
+        return tomllib.loads("\n".join(texts or []))
+    except tomllib.TOMLDecodeError:
+        raise InputError(f"{' '.join(texts or [])}: write each as NAME=VALUE, once, such as alpha=4 or phi.social=0.3.") from None
+
+
+def show(table: "pd.DataFrame", out: Path | None = None) -> None:
+    from fitting.analysis.latex import latex_table
+
+    if out is not None and out.suffix.lower() == ".tex":
+        with new_file(out) as staged:
+            staged.write_text(latex_table(table), encoding="utf-8")
+    elif out is not None:
+        write_csv(table, out)
+    print(table.to_string(index=False, na_rep="", max_rows=200 if out else None, float_format=_figure))
+
+
+def _figure(value: float) -> str:
+    return f"{value:.0f}" if value % 1 == 0 else f"{value:.1f}" if abs(value) >= 100 else f"{value:.3f}"

@@ -1,0 +1,81 @@
+"""Commands for planning a study: simulate, recover and power."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import fitting
+from fitting.cli.options import OutFolder, OutTable, Overwrite, StudyFile, Values, assignments, show, with_settings
+from fitting.files import check_output_folder, check_output_file, new_folder, write_csv
+
+app = typer.Typer()
+
+_SIZE = "Participants in each main task or, if it has no such column, trials a cell."
+Size = Annotated[int | None, Option(help=_SIZE)]
+Posterior = Annotated[
+    Path | None, Option("--from", metavar="DIR", help="Draw parameters that are not --set from this fit, not the prior.")
+]
+Datasets = Annotated[int, Option(help="How many data sets to simulate.")]
+
+
+def _truth(values: list[str] | None, posterior: Path | None) -> dict[str, Any]:
+    return {"values": assignments(values), "posterior": posterior and fitting.Fit.load(posterior)}
+
+
+@app.command()
+def simulate(
+    study: StudyFile,
+    out: OutFolder,
+    values: Values = None,
+    posterior: Posterior = None,
+    size: Size = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a synthetic data set, a study file that reads it, and the true values."""
+    simulation = fitting.simulate(fitting.Study.load(study), size=size, seed=seed, **_truth(values, posterior))
+    simulation.save(out, overwrite=overwrite)
+    print(f"Wrote {out / 'study.toml'}, its tables and truth.csv.")
+
+
+@app.command()
+@with_settings
+def recover(
+    study: StudyFile,
+    out: OutFolder,
+    values: Values = None,
+    posterior: Posterior = None,
+    size: Size = None,
+    datasets: Datasets = 50,
+    overwrite: Overwrite = False,
+    **settings: Any,
+) -> None:
+    """Fit simulated data sets, and show how well the true values come back."""
+    check_output_folder(out, overwrite=overwrite, marker="recovery.csv")
+    table = fitting.recover(fitting.Study.load(study), size=size, datasets=datasets, **_truth(values, posterior), **settings)
+    with new_folder(out, overwrite=overwrite, marker="recovery.csv") as staged:
+        write_csv(table, staged / "recovery.csv")
+        show(fitting.recovery_summary(table), staged / "summary.csv")
+    fitting.save_figure(fitting.plot_recovery(table), out / "recovery.png")
+
+
+@app.command()
+@with_settings
+def power(
+    study: StudyFile,
+    sizes: Annotated[list[int], Option("--size", help=f"{_SIZE} Repeatable.")],
+    contrast: Annotated[tuple[str, str] | None, Option(metavar="FIRST SECOND", help="Such as 'phi[a]' 'phi[b]'.")] = None,
+    against: Annotated[list[str] | None, Option(metavar="VARIANT", help="A rival that the study must beat. Repeatable.")] = None,
+    values: Values = None,
+    posterior: Posterior = None,
+    datasets: Datasets = 100,
+    out: OutTable = None,
+    **settings: Any,
+) -> None:
+    """The chance, by sample size, that a contrast excludes zero or that the true model wins."""
+    if out is not None:
+        check_output_file(out)
+    options = {"contrast": contrast, "against": against, "datasets": datasets, **_truth(values, posterior), **settings}
+    show(fitting.power(fitting.Study.load(study), sizes, **options), out)

@@ -1,0 +1,72 @@
+"""Commands on one study: example, check, fit and predict."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import fitting
+from fitting.cli.options import FAILED_CHECKS, OutFolder, Overwrite, Report, StudyFile, Values, assignments, show, with_settings
+from fitting.errors import InputError
+from fitting.files import check_output_folder
+
+app = typer.Typer()
+
+
+@app.command()
+def example(
+    name: Annotated[str | None, Argument(metavar="NAME", help="Leave out to list them.")] = None,
+    folder: Annotated[Path | None, Argument(metavar="DIR", help="By default, the name.")] = None,
+) -> None:
+    """Write a working study and its tables, to edit."""
+    from fitting.examples import examples
+
+    if name is None:
+        print("\n".join(f"{each:16}{about}" for each, about in examples().items()))
+    else:
+        print(f"Wrote {fitting.example(name, folder or name)}. Give it to `rsa-jax check` or `rsa-jax fit`.")
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """Read everything, and print the model, priors and counts, without sampling."""
+    loaded = fitting.Study.load(study)
+    for name in loaded.spec.variants:
+        loaded.named_variant(name)
+    print(loaded)
+
+
+@app.command()
+@with_settings
+def fit(study: StudyFile, out: OutFolder, report: Report = True, overwrite: Overwrite = False, **settings: Any) -> None:
+    """Sample a study's posterior. Exits with 3 if the fit fails its checks."""
+    check_output_folder(out, overwrite=overwrite, marker="run.json")
+    result = fitting.fit(study, **settings)
+    result.save(out, overwrite=overwrite, report=report)
+    print(f"{result}\nResults are in {out}.")
+    raise typer.Exit(0 if result.trusted else FAILED_CHECKS)
+
+
+@app.command()
+def predict(
+    source: Annotated[Path, Argument(metavar="STUDY|DIR", help="A study file, or the folder of a fit.")],
+    agent: Annotated[str, Option(help="L0, S1, L1, S2, and so on.")],
+    given: Annotated[list[str] | None, Option(metavar="COLUMN", help="What the agent is told. Repeatable.")] = None,
+    asks: Annotated[str | None, Option(metavar="COLUMN", help="What it is asked.")] = None,
+    values: Values = None,
+    at: Annotated[list[str] | None, Option(metavar="COLUMN=LEVEL", help="Keep this level, or set a predictor. Repeatable.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Also write a table (.csv, .tex) or a plot (.png, .pdf, .svg).")] = None,
+) -> None:
+    """An agent's predictions, at given parameters or from a fit."""
+    levels: dict[str, list[str]] = {}
+    for column, equals, level in (each.partition("=") for each in at or []):
+        if not equals:
+            raise InputError(f"--at {column}: write COLUMN=LEVEL, such as state=0.")
+        levels.setdefault(column, []).append(level)
+    loaded = fitting.Fit.load(source) if source.is_dir() else fitting.Study.load(source)
+    table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, **assignments(values))
+    if out is not None and out.suffix.lower() in (".png", ".pdf", ".svg"):
+        fitting.save_figure(fitting.plot_prediction(table), out)
+        out = None
+    show(table, out)

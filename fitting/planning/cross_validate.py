@@ -1,0 +1,91 @@
+"""Leave-participants-out cross-validation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.special import logsumexp
+
+from fitting.analysis.compare import Fits, named_fits
+from fitting.batch.engine import run_many
+from fitting.errors import InputError
+from fitting.inference.runner import Runner
+from fitting.posterior import Inference
+from fitting.single import as_settings
+from fitting.study import Study
+from fitting.study.prepare import trial_counts
+from fitting.tables import label_key
+
+_DRAWS_AT_ONCE = 256
+
+
+def _people(study: Study) -> dict[str, np.ndarray]:
+    """Each row's person, in the main tasks."""
+    people = {}
+    for at, name in enumerate(name for name, task in study.tasks.items() if not task.is_calibration):
+        if not study.trials[name].has("participant"):
+            raise InputError(f"{study.name}: task {name} has no `participant` column, so no one can be left out.")
+        prefix = "" if study.spec.shared_participants else f"{at}:"
+        people[name] = study.trials[name].map("participant", lambda cell, prefix=prefix: prefix + label_key(cell), object)  # type: ignore[misc]
+    if not people:
+        raise InputError(f"{study.name}: has only calibration tasks.")
+    return people
+
+
+def _held_out_scores(inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index) -> np.ndarray:
+    """Each person's log predictive density, of all their trials together.
+
+    They are in the model with no trials, so their own effects are draws from the population.
+    """
+    scores = []
+    for mode in inference.main.posterior.mattering:
+        positions, parts = mode.mode.draws.position.reshape(-1, whole.model.dimension), []
+        for start in range(0, len(positions), _DRAWS_AT_ONCE):
+            terms, total = inference.describe(positions[start : start + _DRAWS_AT_ONCE]).terms, 0
+            for name, person in people.items():
+                counted, who = whole.counted[name], held_out.get_indexer(person)
+                counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
+                rows = np.flatnonzero((who >= 0) & (counts > 0))
+                if len(rows):
+                    theirs = csr_array((counts[rows], (np.arange(len(rows)), who[rows])), shape=(len(rows), len(held_out)))
+                    total += counted.log_likelihoods(terms[list(whole.tasks).index(name)], counted.observation[rows]) @ theirs
+            parts.append(total)
+        scores.append(np.log(mode.weight / len(positions)) + logsumexp(np.concatenate(parts), 0))
+    return logsumexp(scores, 0)
+
+
+def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **settings: Any) -> pd.DataFrame:
+    """Refit each model without each fold of people, and score it on them. Differences are against the best."""
+    chosen, studies = as_settings(settings), {name: fit.study for name, fit in named_fits(fits).items()}
+    people = {name: _people(study) for name, study in studies.items()}
+    everyone = {tuple(np.unique(np.concatenate(list(each.values())))) for each in people.values()}
+    if len(everyone) > 1:
+        raise InputError("the fits have different participants, so they cannot be compared.")
+    shuffled = np.random.default_rng(chosen.seed).permutation(np.array(everyone.pop(), object))
+    if not 2 <= folds <= len(shuffled):
+        raise InputError(f"folds is {folds}, and should be from 2 to the {len(shuffled)} participants.")
+
+    def work(runner: Runner, job: tuple[str, int]) -> tuple[np.ndarray, bool]:
+        name, fold = job
+        study, held_out = studies[name], pd.Index(shuffled[fold::folds])
+        kept = {}
+        for task, person in people[name].items():
+            counts = trial_counts(study.trials[task]) * (held_out.get_indexer(person) < 0)
+            kept[task] = study.trials[task].with_column("count", counts.astype(str))
+        inference = Inference(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}").run()
+        failed = bool(inference.main.posterior.problems(inference.settings.target_ess or 0))
+        return _held_out_scores(inference, study, people[name], held_out), failed
+
+    results = iter(run_many(work, [(name, fold) for name in studies for fold in range(folds)], chosen, progress))
+    by_model = [list(zip(*(next(results) for _ in range(folds)), strict=True)) for _ in studies]
+    scores = np.array([np.concatenate(each[0]) for each in by_model])
+    differences = scores - scores[scores.sum(1).argmax()]
+    return pd.DataFrame({
+        "model": list(studies),
+        "elpd_cv": scores.sum(1),
+        "elpd_cv_se": np.sqrt(len(shuffled) * scores.var(1)),
+        "elpd_cv_diff": differences.sum(1),
+        "elpd_cv_diff_se": np.sqrt(len(shuffled) * differences.var(1)),
+        "failed_folds": [sum(each[1]) for each in by_model],
+    })  # fmt: skip

@@ -1,0 +1,128 @@
+"""Parameter recovery and power: fits to many simulated data sets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fitting.analysis.contrasts import contrast as difference
+from fitting.analysis.contrasts import element_draws, find_element
+from fitting.batch.engine import run_many
+from fitting.errors import InputError
+from fitting.inference.runner import Runner
+from fitting.planning.simulate import Simulation, resized, simulate
+from fitting.posterior import require_something_to_fit
+from fitting.results import Fit
+from fitting.results.verdict import element_names
+from fitting.settings import Settings
+from fitting.single import as_settings, fit_on
+from fitting.study import Study
+from fitting.study.export import trial_frame
+from fitting.tables import read_table
+
+PLANNING_ESS = 400
+MAX_DATASETS = 100_000
+MIN_BAYES_FACTOR = 3
+
+
+def _settings(study: Study, datasets: int, settings: dict[str, Any]) -> Settings:
+    require_something_to_fit(study)
+    if not 1 <= datasets <= MAX_DATASETS:
+        raise InputError(f"datasets is {datasets}, and should be from 1 to {MAX_DATASETS:,}.")
+    return as_settings(settings | {"target_ess": settings.get("target_ess") or PLANNING_ESS})
+
+
+def recover(
+    study: Study,
+    values: Mapping[str, Any] | None = None,
+    *,
+    posterior: Fit | None = None,
+    size: int | None = None,
+    datasets: int = 50,
+    progress: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Each population parameter's truth beside its estimate, for each data set. Failed fits stay, with `trusted` false.
+
+    `quantile` is the share of the posterior below the truth.
+    """
+    chosen, design = _settings(study, datasets, settings), resized(study, size)
+
+    def work(runner: Runner, dataset: int) -> pd.DataFrame:
+        simulation = simulate(design, values, posterior=posterior, seed=[chosen.seed, dataset])
+        fit, truth = fit_on(runner, simulation.study, chosen, str(dataset)), simulation.truth["truth"].to_numpy()
+        rows = fit.summary.iloc[: len(truth)].dropna(axis=1, how="all")
+        rows = rows.assign(
+            truth=truth,
+            covered=(rows["lower"] <= truth) & (truth <= rows["upper"]),
+            quantile=(element_draws(fit).to_numpy()[:, : len(truth)] < truth).mean(0),
+            trusted=fit.trusted,
+        )
+        return pd.concat([pd.Series(dataset, rows.index, name="dataset"), rows], axis=1)
+
+    return pd.concat(run_many(work, range(1, datasets + 1), chosen, progress), ignore_index=True)
+
+
+def recovery_summary(table: pd.DataFrame) -> pd.DataFrame:
+    """By parameter: how often intervals cover the truth, their mean width, and the error of the median."""
+    rows = table.assign(width=table["upper"] - table["lower"], error=table["median"] - table["truth"], failed=~table["trusted"])
+    return rows.groupby("parameter", sort=False, as_index=False).agg(
+        coverage=("covered", "mean"),
+        width=("width", "mean"),
+        bias=("error", "mean"),
+        rmse=("error", lambda error: np.sqrt((error**2).mean())),
+        failed=("failed", "mean"),
+    )
+
+
+def power(
+    study: Study,
+    sizes: Sequence[int],
+    values: Mapping[str, Any] | None = None,
+    *,
+    contrast: Sequence[str] | None = None,
+    against: Sequence[str] | None = None,
+    posterior: Fit | None = None,
+    datasets: int = 100,
+    progress: bool = True,
+    **settings: Any,
+) -> pd.DataFrame:
+    """For each size, the chance that a `contrast`'s interval excludes 0, or that the study beats its variants `against`.
+
+    It beats them with a Bayes factor of 3 over each. A fit that fails its checks counts as a miss.
+    """
+    chosen = _settings(study, datasets, settings)
+    if bool(contrast) == bool(against) or (contrast and len(contrast) != 2) or not sizes:
+        raise InputError("power needs sizes, and either two parameters to contrast or variants to compare against.")
+    rivals = {name: study.named_variant(name) for name in against or []}
+    designs = {size: resized(study, size) for size in sizes}
+    example = simulate(designs[sizes[0]], values, posterior=posterior)
+    for name in contrast or []:
+        find_element(name, element_names(example.truth.rename(columns={"truth": "mean"})))
+    for rival in rivals.values():
+        _on_same_data(rival, example)
+
+    def work(runner: Runner, job: tuple[int, int]) -> tuple[bool, bool]:
+        simulation = simulate(designs[job[0]], values, posterior=posterior, seed=[chosen.seed, *job])
+        studies = {"": simulation.study} | {name: _on_same_data(rival, simulation) for name, rival in rivals.items()}
+        true, *others = (fit_on(runner, each, chosen, f"{job} {name}") for name, each in studies.items())
+        if contrast:
+            interval = difference(true, *contrast).iloc[0]
+            found = interval["lower"] > 0 or interval["upper"] < 0
+        else:
+            found = all(true.log_evidence - other.log_evidence > np.log(MIN_BAYES_FACTOR) for other in others)
+        trusted = all(each.trusted for each in (true, *others))
+        return bool(found and trusted), not trusted
+
+    jobs = [(size, dataset) for size in designs for dataset in range(datasets)]
+    found, failed = np.array(run_many(work, jobs, chosen, progress)).reshape(len(designs), datasets, 2).transpose(2, 0, 1)
+    # Two imagined hits and two misses (Agresti and Coull) keep the error above 0 when every data set agrees.
+    adjusted = (found.sum(1) + 2) / (datasets + 4)
+    errors = np.sqrt(adjusted * (1 - adjusted) / (datasets + 4))
+    return pd.DataFrame({"size": list(designs), "power": found.mean(1), "se": errors, "datasets": datasets, "failed": failed.sum(1)})
+
+
+def _on_same_data(rival: Study, simulation: Simulation) -> Study:
+    frames = {name: trial_frame(simulation.study, name) for name in rival.tasks if name in simulation.study.tasks}
+    return rival.with_trials({name: read_table(frame, [], name=f"simulated {name}") for name, frame in frames.items()})

@@ -1,0 +1,132 @@
+"""A finished fit. All of it lives in one tree, which is the file `posterior.nc`."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from fitting.errors import InputError, suggestion
+from fitting.files import PathLike, csv_text, new_file, new_folder
+from fitting.results.frames import decode_frame
+from fitting.results.stored_task import StoredTask
+from fitting.study import Study
+from fitting.study.parse import parse_study
+
+FORMAT_VERSION = 1
+MARKER = "run.json"
+FILES = ("posterior.nc", "summary.csv", MARKER, "report.html")
+
+
+class Fit:
+    """`tree` is for ArviZ, `summary` is tidy, and `run` records how the fit was made."""
+
+    def __init__(self, tree: xr.DataTree, study: Study | None = None) -> None:
+        self.tree, self._study = tree, study
+        self.run: dict[str, Any] = json.loads(tree.attrs["run"])
+        self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Fit":
+        """Runs no code of a user's model; `study` does."""
+        path = Path(folder) / "posterior.nc"
+        if not path.is_file():
+            raise InputError(f"{folder}: not the folder of a fit: it has no posterior.nc.")
+        try:
+            with xr.open_datatree(path, engine="h5netcdf") as tree:
+                if (version := tree.attrs["format_version"]) > FORMAT_VERSION:
+                    raise InputError(f"{path}: has format version {version}, which needs a newer rsa-jax.")
+                return cls(tree.load())
+        except InputError:
+            raise
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(f"{path}: damaged, or not written by rsa-jax ({error}).") from None
+
+    def record(self, **entries: Any) -> None:
+        """Add to `run`."""
+        self.run |= entries
+        self.tree.attrs["run"] = json.dumps(self.run)
+
+    def save(self, folder: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
+        """All the files or none. The report comes last, so that no fault in it can lose a fit."""
+        # HDF5 cannot recover from a full disk, so it writes to memory.
+        netcdf = self.tree.to_netcdf(engine="h5netcdf")
+        with new_folder(folder, overwrite=overwrite, marker=MARKER, owned=FILES) as staged:
+            (staged / "posterior.nc").write_bytes(netcdf)
+            (staged / "summary.csv").write_text(csv_text(self.summary), encoding="utf-8")
+            (staged / MARKER).write_text(json.dumps(self.run, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+        if report:
+            self.write_report(Path(folder) / "report.html")
+
+    def write_report(self, path: PathLike) -> None:
+        from fitting.analysis.report import report
+
+        with new_file(path) as staged:
+            staged.write_text(report(self), encoding="utf-8")
+
+    @property
+    def trusted(self) -> bool:
+        return bool(self.run["verdict"]["trusted"])
+
+    @property
+    def log_evidence(self) -> float:
+        return float(self.run["log_evidence"])
+
+    @property
+    def verdict(self) -> str:
+        verdict = self.run["verdict"]
+        return "\n".join([self.headline, *(f"- {each}" for each in verdict["problems"] + verdict["warnings"])])
+
+    @property
+    def headline(self) -> str:
+        run = self.run
+        divergences, draws = int(self.tree["sample_stats/diverging"].sum()), self.tree["sample_stats/diverging"].size
+        figures = (
+            f"largest R-hat {run['max_r_hat'] or float('nan'):.3f}, least bulk ESS {run['min_ess_bulk'] or 0:,.0f}, "
+            f"{draws:,} draws of which {divergences} divergent"
+        )
+        return f"The fit converged ({figures})." if self.trusted else f"The fit failed its checks: do not report it ({figures})."
+
+    @cached_property
+    def tasks(self) -> dict[str, StoredTask]:
+        stored = (StoredTask(self.tree.children[f"task_{at}"]) for at in range(len(self.run["data"])))
+        return {task.name: task for task in stored}
+
+    def task(self, name: str | None = None) -> StoredTask:
+        """By default the last task that is not for calibration."""
+        if name is None:
+            return sorted(self.tasks.values(), key=lambda task: not task.is_calibration)[-1]
+        if name not in self.tasks:
+            raise InputError(f"no task {name!r}. {suggestion(name, self.tasks)}")
+        return self.tasks[name]
+
+    @property
+    def study(self) -> Study:
+        """Rebuilt from the stored tables if need be, which runs the code of a user's own model."""
+        if self._study is None:
+            stored = self.tree["tables"]
+            tables = {name: decode_frame(stored[f"table_{at}"]) for at, name in enumerate(json.loads(stored.attrs["names"]))}  # type: ignore[arg-type]
+            spec = parse_study(json.loads(stored.attrs["study"]), self.run["study_file"])
+            self._study = Study(spec, name=self.run["study_file"], tables=tables, source=stored.attrs["model_source"] or None)
+        return self._study
+
+    def __str__(self) -> str:
+        from fitting.results.verdict import element_names
+
+        rows = self.summary.assign(parameter=element_names(self.summary))
+        large = self.summary.groupby("parameter")["mean"].transform("size") > 16
+        table = rows.loc[~large | large.all(), ["parameter", "mean", "sd", "lower", "upper", "r_hat", "ess_bulk"]]
+        text = table.set_index("parameter").rename_axis(None).to_string(
+            float_format="{:.3f}".format, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80
+        )
+        omitted = ", ".join(self.summary["parameter"][large & ~large.all()].unique())
+        dropped = [
+            f"\n{name}: {each['reason']}: dropped {each['rows']:,} row{'s' * (each['rows'] != 1)}"
+            for name, task in self.run["data"].items()
+            for each in task["dropped"]
+        ]
+        return f"{text}\n" + f"(The summary also has {omitted}.)\n" * bool(omitted) + "".join(dropped) + f"\n{self.verdict}"
+
+    __repr__ = __str__

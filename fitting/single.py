@@ -1,0 +1,45 @@
+"""Fitting one study."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fitting.errors import InputError, suggestion
+from fitting.files import PathLike
+from fitting.inference.runner import Runner
+from fitting.models.numpyro_model import as_numpyro
+from fitting.posterior import Inference
+from fitting.progress import Progress, shown
+from fitting.results import Fit
+from fitting.results.assemble import assemble
+from fitting.runtime import make_runner, use_compilation_cache
+from fitting.settings import Settings
+from fitting.study import Study
+
+
+def as_study(study: Study | PathLike) -> Study:
+    return study if isinstance(study, Study) else Study.load(study)
+
+
+def as_settings(options: dict[str, Any]) -> Settings:
+    for name in options.keys() - Settings.__dataclass_fields__.keys():
+        raise InputError(f"unknown setting {name!r}. {suggestion(name, Settings.__dataclass_fields__)}")
+    return Settings(**options)
+
+
+def fit_on(runner: Runner, study: Study, settings: Settings, name: str = "", progress: Progress | None = None) -> Fit:
+    return assemble(Inference(study, settings, runner, name, progress or Progress()).run())
+
+
+def fit(study: Study | PathLike, *, progress: bool = True, **settings: Any) -> Fit:
+    """The posterior of a study. `settings` are the fields of `Settings`: seed, chains, draws, target_ess, and so on."""
+    chosen = as_settings(settings)
+    use_compilation_cache()
+    study = as_study(study)
+    with make_runner(chosen) as runner, shown(progress) as display:
+        return fit_on(runner, study, chosen, progress=display)
+
+
+def numpyro_model(study: Study | PathLike) -> Callable[..., None]:
+    """An ordinary NumPyro model, which takes no arguments but an optional `observed=False`."""
+    study = as_study(study)
+    return as_numpyro(study.model, study.data, list(study.tasks))
