@@ -85,9 +85,8 @@ def duplicates(data):
     for cosine in (0.9, 0.7, 0.6, 0.5):
         near = nearest >= cosine
         among = percent(right[near].mean(0)) if near.any() else "none"
-        print(
-            f"cosine {cosine}: {near.mean():.1%} of test stories; they {among}; the rest {percent(right[~near].mean(0))}"
-        )
+        rest = percent(right[~near].mean(0))
+        print(f"cosine {cosine}: {near.mean():.1%} of test stories; they {among}; the rest {rest}")
 
 
 def valueeval(data):

@@ -1,4 +1,4 @@
-"""Peak memory while predicting more and more stories, all different, each time in a fresh process.
+"""Peak memory while predicting more and more random stories, each time in a fresh process.
 
 python experiments/principles/memory.py CLASSIFIER_DIR [--stories 5000 50000] [--words 50]
 """

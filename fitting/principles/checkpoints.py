@@ -16,7 +16,7 @@ from fitting.errors import InputError, suggestion
 from rsa_jax.principles.transformer import Architecture
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-TEXT_FAMILIES, PICTURE_FAMILIES = ("bert", "distilbert", "mpnet", "roberta", "xlm-roberta"), ("vit",)
+TEXT_FAMILIES, PICTURE_FAMILIES = ("bert", "distilbert", "mpnet", "roberta"), ("vit",)
 
 # Each part of an encoder, and what the families of checkpoints call it.
 _PARTS = {
@@ -74,7 +74,7 @@ class Checkpoint:
                 heads=config["n_heads" if family == "distilbert" else "num_attention_heads"],
                 epsilon=config.get("layer_norm_eps", 1e-12),
                 norm_first=family == "vit",
-                first_position=2 if family in ("mpnet", "roberta", "xlm-roberta") else 0,
+                first_position=2 if family in ("mpnet", "roberta") else 0,
             )
         except KeyError as error:
             raise self.error(CONFIG, f"it lacks {error}.") from None

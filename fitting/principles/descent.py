@@ -1,6 +1,6 @@
 """Training the paper's networks with optax: on cached embeddings, and then with the encoders' top layers if asked."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -38,20 +38,23 @@ def fit_network(
     check = held_out(stories.labels, stories.groups, VALIDATION_SHARE, random)
     if not check.any():
         raise InputError(f"{stories.name}: too few stories to hold some back while training. Use the default model.")
-    train, labels = np.flatnonzero(~check), stories.labels[check]
+    train = np.flatnonzero(~check)
 
-    def cached(_: Learner) -> Mapping[str, np.ndarray]:
-        return {name: x[check] for name, x in inputs.items()}
+    def checked(learner: Learner) -> tuple[float, float]:
+        """The best inverse temperature on the stories held back, and the loss under it."""
+        cached = {name: x[check] for name, x in inputs.items()}
+        features = featurer(stories.rows(check), learner.tops) if learner.tops else cached
+        return _calibrate(logits(learner.network, features), stories.labels[check])
 
-    def descend(learner: Learner, batches: Iterable[Any], plan: np.ndarray, rate: float, embed: Callable) -> Learner:
+    def descend(learner: Learner, batches: Iterable[Any], plan: np.ndarray, rate: float) -> Learner:
         encoders = {kind: featurer.embedders[kind].encoder for kind in learner.tops}
         state, steps = _start(learner), zip(batches, plan.reshape(-1, plan.shape[-1]), strict=True)
-        best, least, since = learner, _calibrate(logits(learner.network, cached(learner)), labels)[1], 0
-        for _ in plan:
-            for batch, rows in islice(steps, plan.shape[1]):
+        best, least, since = learner, checked(learner)[1], 0
+        for epoch in plan:
+            for batch, rows in islice(steps, len(epoch)):
                 key = random.integers(2**31, dtype=np.int32)
                 learner, state = _step(learner, state, encoders, batch, stories.labels[rows], key, rate)
-            loss, since = _calibrate(logits(learner.network, embed(learner)), labels)[1], since + 1
+            loss, since = checked(learner)[1], since + 1
             if loss < least:
                 best, least, since = learner, loss, 0
             if since == PATIENCE:
@@ -59,24 +62,22 @@ def fit_network(
         return best
 
     network = new_network({name: x.shape[1] for name, x in inputs.items()}, len(stories.classes), random)
-    plan, embed = _plan(train, EPOCHS, BATCH, LEAST_STEPS, random), cached
-    batches = ({name: x[rows] for name, x in inputs.items()} for epoch in plan for rows in epoch)
-    learner = descend(Learner(network, {}), batches, plan, RATE, embed)
+    plan = _plan(train, EPOCHS, BATCH, LEAST_STEPS, random)
+    embedded = ({name: x[rows] for name, x in inputs.items()} for epoch in plan for rows in epoch)
+    learner = descend(Learner(network, {}), embedded, plan, RATE)
     if tuned_layers:
         tops = {kind: list(each.encoder.layers)[-tuned_layers:] for kind, each in featurer.embedders.items()}
-        plan = _plan(train, TUNING_EPOCHS, TUNING_BATCH, 1, random)
-        embed = lambda learner: featurer(stories.rows(check), learner.tops)  # noqa: E731
-        batches = _raw_batches(stories, inputs, featurer, plan.reshape(-1, TUNING_BATCH))
-        learner = descend(Learner(learner.network, tops), batches, plan, TUNING_RATE, embed)
+        tuning = _plan(train, TUNING_EPOCHS, TUNING_BATCH, 1, random)
+        raw = _raw_batches(stories, inputs, featurer, tuning.reshape(-1, TUNING_BATCH))
+        learner = descend(Learner(learner.network, tops), raw, tuning, TUNING_RATE)
 
-    network, sharpness = nnx.clone(learner.network), _calibrate(logits(learner.network, embed(learner)), labels)[0]
+    network, sharpness = nnx.clone(learner.network), checked(learner)[0]
     network.output = jax.tree.map(lambda weight: weight * sharpness, network.output)
     return Learner(network, learner.tops)
 
 
 def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The best inverse temperature, and the loss under it. It stays above 0, where the ranking would be lost."""
-    sharpness = max(float(weigh(scores[None], labels)[0]), 0.01)
+    sharpness = max(float(weigh(scores[None], labels)[0]), 0.01)  # at 0 the ranking would be lost
     return sharpness, -log_softmax(sharpness * scores, axis=1)[np.arange(len(labels)), labels].mean()
 
 
@@ -119,7 +120,7 @@ def _step(
     def loss(learner: Learner) -> jax.Array:
         inputs = dict(batch)
         for name in batch:
-            if (kind := ENCODER_OF.get(name)) in encoders:
+            if (kind := ENCODER_OF.get(name, "")) in encoders:
                 raw, places = batch[name]
                 vectors = encoders[kind](raw, learner.tops[kind])
                 inputs[name] = jnp.where(places[:, None] < 0, 0, vectors.reshape(-1, vectors.shape[-1])[places])

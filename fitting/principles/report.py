@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fitting.pages import plot_style, render_page
+from fitting.tables.table import natural_order
 
 if TYPE_CHECKING:
     from fitting.principles.evaluation import Evaluation
@@ -36,7 +37,7 @@ def _wide(scores: pd.DataFrame) -> pd.DataFrame:
         start = {"": titles.get(row["over"], row["principle"])} | ({"judge": row["judge"]} if "judge" in row else {})
         cells = rows.setdefault((row["over"] == "class", row["principle"], *start.values()), start)
         cells[row["score"]] = f"{100 * row['accuracy']:.1f} ({100 * row['lower']:.1f} to {100 * row['upper']:.1f})"
-    return pd.DataFrame([rows[key] for key in sorted(rows, key=lambda key: key[0])])
+    return pd.DataFrame([rows[key] for key in sorted(rows, key=lambda key: (key[0], natural_order(key[1])))])
 
 
 def _confusion(confusion: pd.DataFrame) -> Figure:
@@ -51,7 +52,7 @@ def _confusion(confusion: pd.DataFrame) -> Figure:
     axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="first pick", ylabel="label")
     if len(names) <= MOST_NUMBERED_CLASSES:
-        for row, column in np.argwhere(shares >= 0.5):
+        for row, column in np.argwhere(shares >= 0.5).tolist():
             colour = "white" if shares[row, column] > 55 else "black"
             axes.text(column, row, f"{shares[row, column]:.0f}", ha="center", va="center", color=colour)
     return figure

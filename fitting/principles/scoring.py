@@ -32,9 +32,13 @@ def accuracy(picks: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes:
         np.tensordot(random.standard_exponential(len(counts), np.float32), counts, 1) for _ in range(RESAMPLES)
     ]
     totals = np.array([counts.sum(0), *resampled], float)
-    by_class, pooled = totals[..., 1:] / totals[..., :1], totals.sum(1, keepdims=True)
-    rates = np.concatenate([pooled[..., 1:] / pooled[..., :1], by_class.mean(1, keepdims=True), by_class], axis=1)
+    # Jeffreys' half a hit and half a miss, or a class that is always missed would seem to be known exactly.
+    hit, miss = random.gamma(0.5, size=(2, len(totals), 1, 1)) * len(labels) / len(counts)
+    hit[0] = miss[0] = 0
+    pooled, by_class = ((x[..., 1:] + hit) / (x[..., :1] + hit + miss) for x in (totals.sum(1, keepdims=True), totals))
+    rates = np.concatenate([pooled, (totals[..., 1:] / totals[..., :1]).mean(1, keepdims=True), by_class], axis=1)
     lower, upper = np.quantile(rates[1:], [0.025, 0.975], axis=0)
+    lower, upper = np.minimum(lower, rates[0]), np.maximum(upper, rates[0])
     rows = [("stories", ""), ("classes", ""), *(("class", classes[label]) for label in present)]
     frame = pd.DataFrame([(*row, top) for row in rows for top in TOP], columns=["over", "principle", "score"])
     return frame.assign(accuracy=rates[0].ravel(), lower=lower.ravel(), upper=upper.ravel())

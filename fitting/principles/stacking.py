@@ -34,7 +34,8 @@ def fit_ensemble(
     panels, scores = {}, [np.broadcast_to(prior, (1, *targets.shape))]
     for name, x in inputs.items():
         present = x.any(axis=1)
-        if len(np.unique(groups[present])) > 1:
+        # An input that never varies says nothing, and standardising it would only magnify rounding error.
+        if len(np.unique(groups[present])) > 1 and (x != x[present.argmax()])[present].any():
             named = names.get(name, np.zeros((classes, widths[name])))
             panels[name] = _Panel.fit(x[present], targets[present], groups[present], named)
             scores.append(np.zeros((len(panels[name].held_out), *targets.shape)))
@@ -58,7 +59,8 @@ class _Panel:
 
     @staticmethod
     def fit(x: np.ndarray, targets: np.ndarray, groups: np.ndarray, names: np.ndarray) -> "_Panel":
-        centre, scale = centre_and_scale(x)
+        centre, spread = x.mean(0), x.std(0)
+        scale = spread + 0.01 * spread.mean() + 1e-4  # some features are constant
         detail, gist, meaning = map(np.asarray, directions(x, centre, scale, names))
         names = (names - names.mean(0)) / parts(scale[None], names.shape[1])[2]
         names = names / np.maximum(np.linalg.norm(names, axis=1, keepdims=True), 1e-6)
@@ -75,11 +77,6 @@ class _Panel:
     def weighted(self, trust: np.ndarray) -> dict[str, Any]:
         linear = self.detail.T @ np.tensordot(trust[: len(PENALTIES)], self.duals, 1).astype(np.float32)
         return self.fixed | {"linear": linear, "trust": trust[len(PENALTIES) : -1], "names": trust[-1] * self.names}
-
-
-def centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    spread = x.std(0)
-    return x.mean(0), spread + 0.01 * spread.mean() + 1e-4  # rounding error in a constant feature must stay small
 
 
 def ridge(kernel: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +19,9 @@ from rsa_jax.principles.transformer import Weights
 VOTE_FLOOR = 0.3  # a class that no neighbour votes for is unlikely, not impossible
 
 
-def parts[T: Array](x: T, width: int) -> tuple[T, T, T]:
+def parts(x: Any, width: int) -> tuple[Array, Array, Array]:
     """Detail, gist and meaning. A text pooled over "layers" has each apart; any other embedding is all three."""
-    return (x, x, x) if x.shape[1] == width else (x[:, : -2 * width], x[:, -2 * width : -width], x[:, -width:])  # type: ignore[return-value]
+    return (x, x, x) if x.shape[1] == width else (x[:, : -2 * width], x[:, -2 * width : -width], x[:, -width:])
 
 
 @jax.jit
@@ -65,4 +66,5 @@ class Ensemble(nnx.Module):
         self.prior = nnx.Param(weights[f"{name}.prior"])
 
     def __call__(self, inputs: Mapping[str, Array]) -> Float[Array, "story class"]:
-        return self.prior[...][None] + sum(judges(inputs[each]) for each, judges in self.inputs.items())
+        prior = jnp.tile(self.prior[...], (len(inputs["description"]), 1))
+        return prior + sum(judges(inputs[each]) for each, judges in self.inputs.items())

@@ -16,7 +16,7 @@ from rsa_jax.principles.transformer import Dense, Norm, Weights, gelu
 
 FLAG = "upheld"  # the one input that is no embedding: one-hot over (violated, upheld), or zeros where unknown
 ENCODED = ("image", "description", "quote")
-WIDTH, FLAG_WIDTH, DROPOUT = 256, 16, 0.1
+WIDTH, FLAG_WIDTH, DROPOUT = 256, 16, 0.3
 
 
 class Projection(nnx.Module):

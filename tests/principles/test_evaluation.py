@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import beta
 
 from fitting import principles
 from fitting.principles.scoring import accuracy
@@ -35,6 +36,11 @@ def test_intervals_are_binomial_and_repeats_of_a_story_do_not_narrow_them():
     assert (once["lower"], once["accuracy"], once["upper"]) == pytest.approx((0.451, 0.5, 0.549), abs=0.007)
     again = accuracy(np.tile(picks, (5, 1)), np.tile(labels, 5), np.tile(np.arange(400), 5), CLASSES).iloc[0]
     assert again["upper"] == pytest.approx(once["upper"])
+
+
+def test_a_class_that_is_always_missed_gets_jeffreys_interval():
+    missed = accuracy(np.tile([1, 2, 0], (10, 1)), np.zeros(10, int), np.arange(10), CLASSES).iloc[-3]
+    assert (missed["lower"], missed["upper"]) == pytest.approx((0, beta.ppf(0.975, 0.5, 10.5)), abs=0.04)
 
 
 def test_tables_agree_with_a_recount_of_the_predictions():

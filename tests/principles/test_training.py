@@ -42,6 +42,17 @@ def test_groups_stop_copies_from_inflating_the_score_and_the_confidence():
     assert grouped.calibration["probability"].mean() < 0.6
 
 
+def test_stories_that_are_all_alike_get_the_base_rates():
+    table = pd.DataFrame({"description": "a boy", "principle": ["sharing"] * 30 + ["patience"] * 10})
+    found = principles.train(table, splits=0, **TINY).predict(stories(3))
+    np.testing.assert_allclose(found["sharing"], 0.75, atol=0.01)
+    assert found["top3"].eq("").all()
+
+
+def test_the_smallest_table_that_can_be_split():
+    assert principles.train(stories(6), **TINY).evaluation.splits["stories"].eq(3).all()
+
+
 def test_absent_cells_and_columns(caplog):
     table = stories(120).astype({"upheld": object})
     table.loc[::2, "quote"], table.loc[::3, "upheld"] = None, None
