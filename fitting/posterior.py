@@ -164,7 +164,7 @@ class Inference:
         """Begin where the pooled fit settled, with everyone alike and small sds."""
         variables = study.model.variables[len(self.pooled.model.variables) :]
         is_effect = np.repeat([each.is_effect for each in variables], [each.site.size for each in variables])
-        starts = [mode.metric.extended(np.where(is_effect, 0, -1.5), np.where(is_effect, 1, 0.2)) for mode in pooled]
+        starts = [mode.metric.linearised().extended(np.where(is_effect, 0, -1.5), np.where(is_effect, 1, 0.2)) for mode in pooled]
         if self.runner.precision == "float32":
             target = _centred(target, starts[0].mean)
         return target, settle(target, scout(target, starts), settings.chains, _EFFECT_WINDOWS)
@@ -214,7 +214,7 @@ def _quadrature_error(target: Target, modes: list[Mode]) -> float:
         return 0.0
     errors = []
     for mode in modes:
-        positions, coarse = mode.draws.position.reshape(-1, len(mode.metric.mean)), mode.draws.log_density.ravel()
+        positions, coarse = mode.draws.position.reshape(-1, len(mode.metric.centre)), mode.draws.log_density.ravel()
         some = np.linspace(0, len(coarse) - 1, _QUADRATURE_DRAWS).astype(int)
         errors.append(np.sqrt(np.mean((_describe(target, positions[some]).log_density - coarse[some]) ** 2)))
     return float(np.max(errors))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
 
-from fitting.inference.gaussian import Gaussian
+from fitting.inference.metric import Metric
 from fitting.inference.partition import Partition
 from fitting.inference.stages import Draws
 from fitting.inference.target import Target
@@ -19,14 +19,14 @@ class Evidence(NamedTuple):
 def bridge(
     target: Target,
     draws: Draws,
-    proposal: Gaussian,
+    proposal: Metric,
     proposals: int,
     partition: Partition | None = None,
     region: int = 0,
 ) -> Evidence:
     """`proposal` must not have been fitted to `draws` [chain, draw], or the estimate is too low."""
-    points = proposal.colour(target.rng("bridge", region).standard_normal((proposals, len(proposal.mean))))
-    proposed = target.evaluate(points)[0] - proposal.log_density(points)
+    points, log_densities = proposal.draw(target.rng("bridge", region), proposals)
+    proposed = target.evaluate(points)[0] - log_densities
     if partition is not None:
         proposed[partition.region(points) != region] = -np.inf
     sampled = draws.log_density - proposal.log_density(draws.position)

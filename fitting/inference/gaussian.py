@@ -1,4 +1,4 @@
-"""A Gaussian that stands for a mode: its metric for NUTS, and its proposal for bridge sampling."""
+"""A Gaussian that stands for a mode: dense in few dimensions, and diagonal plus low rank in many."""
 
 from typing import Any, NamedTuple
 
@@ -74,16 +74,12 @@ def from_factor(mean: np.ndarray, factor: np.ndarray) -> Gaussian:
     return _truncated(mean, scale, directions.T, np.maximum(stretch, 1e-8))
 
 
-def from_draws(positions: np.ndarray, gradients: np.ndarray, fallback: Gaussian) -> Gaussian:
+def from_draws(positions: np.ndarray, gradients: np.ndarray) -> Gaussian:
     """The Gaussian nearest in Fisher divergence: the geometric mean of Cov(x) and Cov(∇ log p)⁻¹.
 
     Gradients show directions that the chains have not yet explored, so few draws suffice.
     """
-    positions, gradients = (each.reshape(-1, each.shape[-1]) for each in (positions, gradients))
-    mean, spread, steepness = positions.mean(0), positions.std(0), gradients.std(0)
-    if not np.all((spread > 1e-9 * fallback.scale) & (steepness > 0) & np.isfinite(steepness)):
-        return fallback._replace(mean=mean)
-    scale = np.sqrt(spread / steepness)
+    mean, scale = positions.mean(0), np.sqrt(positions.std(0) / gradients.std(0))
     points, slopes = (positions - mean) / scale, (gradients - gradients.mean(0)) * scale
     span = None
     if len(mean) > 2 * len(points):

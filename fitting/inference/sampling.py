@@ -8,20 +8,22 @@ import numpy as np
 
 from fitting.inference.diagnostics import Diagnostics, diagnose
 from fitting.inference.evidence import Evidence, bridge
-from fitting.inference.partition import Partition
+from fitting.inference.gaussian import DENSE_UP_TO
+from fitting.inference.partition import MAX_MODES, Partition
 from fitting.inference.stages import BLOCK_DRAWS
 from fitting.inference.target import Target, join, take
-from fitting.inference.warmup import Mode, regroup, settle, tune_step_size
+from fitting.inference.warmup import Mode, confine, split
 from fitting.settings import DEFAULT_ESS, MAX_DIVERGENT_SHARE, MAX_R_HAT, Settings
 
 type Monitor = Callable[[np.ndarray], np.ndarray]
 
 FIRST_DRAWS = 500
-ATTEMPTS = 4
+ATTEMPTS = 6
+SLOW = 0.05  # ESS a draw
 MATTERS = 0.01  # a lighter mode is pooled, but need not converge
 NEGLIGIBLE = 0.001
 MIN_MODE_ESS = 200
-MAX_GRADIENTS = 30_000_000
+MAX_GRADIENTS = 10_000_000
 MAX_STORED_NUMBERS = 20_000_000
 PROPOSALS = 4096
 
@@ -104,7 +106,7 @@ def sample(target: Target, modes: list[Mode], settings: Settings, monitor: Monit
         posterior, mended = sampler.run(modes, may_retry=attempt + 1 < ATTEMPTS)
         if mended is None:
             break
-        modes = settle(sampler.target, mended, settings.chains, windows=(200,))
+        modes = mended
     return posterior
 
 
@@ -115,20 +117,20 @@ class _Attempt:
     monitor: Monitor
 
     def run(self, modes: list[Mode], may_retry: bool) -> tuple[Posterior, list[Mode] | None]:
-        modes = tune_step_size(self.target, modes, self.settings.chains)
-        partition = Partition.among([mode.metric for mode in modes], [mode.log_mass for mode in modes])
-        modes = [inside for region, mode in enumerate(modes) if (inside := _within(mode, partition, region))]
-        partition = Partition.among([mode.metric for mode in modes], [mode.log_mass for mode in modes])
+        just_split = any(len(mode.draws.steps) == 1 for mode in modes)
+        modes, partition = confine(self.target, modes, self.settings.chains, refit=just_split)
         sampled: list[SampledMode | None] = [None] * len(modes)
         counts = [self.settings.draws or min(FIRST_DRAWS, self.settings.max_draws)] * len(modes)
         while any(counts):
             current = self._extended(modes, sampled, counts, partition)
             # With one mode, the evidence is not needed until the end.
             current = self._weighed(current, partition) if len(modes) > 1 else current
-            sampled, modes = list(current), [each.mode for each in current]
+            sampled = list(current)
             if may_retry and (mended := self._mended(current)):
                 return Posterior(current), mended
             counts = [self._further_draws(each) for each in current]
+            # The first draws know the slowest directions better than the warm-up did.
+            modes = [each.mode.refitted() if count and each.length == FIRST_DRAWS else each.mode for each, count in zip(current, counts, strict=True)]
         current = current if len(modes) > 1 else self._weighed(current, partition)
         return Posterior(sorted(current, key=lambda each: -each.weight)), None
 
@@ -196,24 +198,23 @@ class _Attempt:
         return int(max(0, min(further, self._budget(each) - each.length)))
 
     def _mended(self, sampled: list[SampledMode]) -> list[Mode] | None:
-        """Modes to try again with, if chains diverge, lie apart, or mix too slowly for the budget."""
+        """Modes to try again with: smaller steps where chains diverge, and two regions where they mix slowly."""
         troubled, modes = False, []
-        for each in sampled:
-            mode = each.mode
-            if each.weight >= MATTERS:
-                if each.divergent_share > MAX_DIVERGENT_SHARE:
-                    troubled, mode = True, mode._replace(acceptance=1 - (1 - mode.acceptance) / 3)
-                elif not self.settings.draws and self._wanted_length(each) > self._budget(each) > each.length:
-                    troubled = True
-            if each.weight >= NEGLIGIBLE:
-                modes.append(mode)
-        return regroup(modes) if troubled else None
+        kept = [each for each in sampled if each.weight >= NEGLIGIBLE]
+        room = MAX_MODES - len(kept)
+        for each in kept:
+            mode = each.mode._replace(log_mass=np.log(each.weight))
+            diverges = each.weight >= MATTERS and each.divergent_share > MAX_DIVERGENT_SHARE
+            if diverges:
+                mode = mode._replace(acceptance=min(0.995, 1 - (1 - mode.acceptance) / 2.5))
+            parts = split(mode) if room and self._is_slow(each) else [mode]
+            troubled, room = troubled or diverges or len(parts) > 1, room - len(parts) + 1
+            modes += parts
+        return [mode.refitted() for mode in modes] if troubled else None
 
-
-def _within(mode: Mode, partition: Partition, region: int) -> Mode | None:
-    """The mode with only those of its draws that lie in its region, as one chain to start from."""
-    flat = join([take(mode.draws, chain) for chain in range(len(mode.draws.steps))])
-    inside = partition.region(flat.position) == region
-    if inside.all():
-        return mode
-    return mode._replace(draws=take(take(flat, inside), None)) if inside.any() else None
+    def _is_slow(self, each: SampledMode) -> bool:
+        """In many dimensions, regions could not be weighed well enough for a split to help."""
+        if self.settings.draws or each.weight < MATTERS or len(each.mode.metric.centre) > DENSE_UP_TO:
+            return False
+        efficiency = each.ess / (each.length * self.settings.chains)
+        return self._wanted_length(each) > 2 * each.length and efficiency < (SLOW if each.length > FIRST_DRAWS else SLOW / 4)

@@ -13,7 +13,7 @@ MAX_PEAKS = 10
 EXAMINED_A_ROUND = 16
 SAME_PEAK = 1.0  # in sds
 # In nats. A peak's height says little of its mass, and Laplace's approximation is off by several.
-HEIGHT_MARGIN = 40.0
+HEIGHT_MARGIN = 60.0
 MASS_MARGIN = 14.0
 
 

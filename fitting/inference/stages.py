@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 from numpyro.infer.hmc_util import (
     IntegratorState,
@@ -17,10 +16,13 @@ from numpyro.infer.hmc_util import (
     velocity_verlet,
 )
 
+from fitting.inference.bfgs import quasi_newton
 from fitting.inference.gaussian import Gaussian
+from fitting.inference.metric import Metric
 from fitting.inference.partition import Partition
 
 type LogDensity = Callable[[Array, Any], Array]
+type WithGradient = Callable[[Array], tuple[Array, Array]]
 
 BLOCK_DRAWS = 250
 MAX_TREE_DEPTH = 10
@@ -33,15 +35,17 @@ def _with_gradient(log_density: LogDensity) -> Callable[[Array, Any], tuple[Arra
     return jax.jit(jax.value_and_grad(log_density))
 
 
-def _whitened_potential(log_density: LogDensity, data: Any, metric: Gaussian) -> Callable[[Array], tuple[Array, Array]]:
-    """−log p and its gradient, in the coordinates where `metric` is standard."""
-    dimension, rank = metric.basis.shape
-    factor = metric.whiten_gradient(jnp.eye(dimension)) if rank == dimension else None
+def _whitened_potential(with_gradient: WithGradient, gaussian: Gaussian) -> WithGradient:
+    """−log p and its gradient, in the coordinates where `gaussian` is standard."""
+    dimension, rank = gaussian.basis.shape
+    factor = gaussian.whiten_gradient(jnp.eye(dimension)) if rank == dimension else None
 
     def potential(whitened: Array) -> tuple[Array, Array]:
-        position = metric.colour(whitened) if factor is None else metric.mean + (factor * whitened[None]).sum(1)
-        value, gradient = _with_gradient(log_density)(position, data)
-        return -value, -(metric.whiten_gradient(gradient) if factor is None else (factor * gradient[:, None]).sum(0))
+        if factor is None:
+            value, gradient = with_gradient(gaussian.colour(whitened))
+            return -value, -gaussian.whiten_gradient(gradient)
+        value, gradient = with_gradient(gaussian.mean + (factor * whitened[None]).sum(1))
+        return -value, -(factor * gradient[:, None]).sum(0)
 
     return potential
 
@@ -75,22 +79,22 @@ class _Ascent(NamedTuple):
 
 @dataclass(frozen=True)
 class Climb:
-    """L-BFGS from a chunk of whitened starts. Backtracking shares the one loop, so the model compiles once."""
+    """BFGS from a chunk of whitened starts. Backtracking shares the one loop, so the model compiles once."""
 
     log_density: LogDensity
     lockstep: bool
 
     def __call__(self, data: Any, item: tuple[Gaussian, Array]) -> tuple[Array, Array]:
         metric, starts = item
-        potential = _whitened_potential(self.log_density, data, metric)
-        lbfgs = optax.scale_by_lbfgs(memory_size=8)
+        potential = _whitened_potential(lambda position: _with_gradient(self.log_density)(position, data), metric)
+        method = quasi_newton(starts.shape[1])
 
         def step(now: _Ascent) -> _Ascent:
             trial = now.point + now.length * now.direction
             value, gradient = potential(trial)
 
             def accept() -> _Ascent:
-                update, memory = lbfgs.update(gradient, now.memory, trial)
+                update, memory = method.update(gradient, now.memory, trial)
                 slope = -(update * gradient).sum()
                 downhill = slope < 0  # false after a step across negative curvature
                 direction = jnp.where(downhill, -update, -gradient)
@@ -102,8 +106,8 @@ class Climb:
             return lax.cond(better, accept, lambda: now._replace(length=now.length / 4, steps=now.steps + 1))
 
         def climb(start: Array) -> tuple[Array, Array]:
-            first = _Ascent(start, jnp.array(jnp.inf), 0 * start, -jnp.ones(()), jnp.ones(()), lbfgs.init(start), 0)
-            last = lax.while_loop(lambda now: (now.steps < MAX_CLIMB_STEPS) & (now.length * now.slope < -1e-7), step, first)
+            first = _Ascent(start, jnp.array(jnp.inf), 0 * start, -jnp.ones(()), jnp.ones(()), method.init(start), 0)
+            last = lax.while_loop(lambda now: (now.steps < MAX_CLIMB_STEPS) & (now.length * now.slope < -1e-5), step, first)
             return last.point, -last.value
 
         return _over(climb, starts, self.lockstep)
@@ -123,7 +127,7 @@ class Draws(NamedTuple):
 
 class BlockInput(NamedTuple):
     start: Draws  # whitened
-    metric: Gaussian
+    metric: Metric
     step_size: Any
     target_acceptance: Any  # 0 keeps the step size fixed
     depth: Any
@@ -140,7 +144,12 @@ class Block:
     log_density: LogDensity
 
     def __call__(self, data: Any, item: BlockInput) -> tuple[Draws, Array]:
-        potential = _whitened_potential(self.log_density, data, item.metric)
+        def unbent_density(unbent: Array) -> tuple[Array, Array]:
+            position, log_jacobian = item.metric.bent(unbent)
+            value, gradient = _with_gradient(self.log_density)(position, data)
+            return value + log_jacobian, item.metric.pull_back(unbent, gradient)
+
+        potential = _whitened_potential(unbent_density, item.metric.gaussian)
 
         @jax.custom_jvp
         def potential_energy(point: Array) -> Array:
@@ -163,7 +172,8 @@ class Block:
             depths = (item.depth, MAX_TREE_DEPTH)
             tree = build_tree(leapfrog, euclidean_kinetic_energy, state, unit, step_size, tree_key, max_tree_depth=depths)
             # NUTS is reversible, so refusing its moves out of a region samples the density within that region.
-            inside = item.partition.region(item.metric.colour(tree.z_proposal)[None])[0] == item.region
+            position = item.metric.bent(item.metric.gaussian.colour(tree.z_proposal))[0]
+            inside = item.partition.region(position[None])[0] == item.region
             proposal = (tree.z_proposal, -tree.z_proposal_grad, -tree.z_proposal_pe)
             kept = (jnp.where(inside, new, old) for new, old in zip(proposal, now, strict=False))
             acceptance = tree.sum_accept_probs / tree.num_proposals

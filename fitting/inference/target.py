@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from fitting.inference.gaussian import Gaussian, independent
+from fitting.inference.metric import Metric
 from fitting.inference.partition import Partition
 from fitting.inference.runner import Runner
 from fitting.inference.stages import BLOCK_DRAWS, MAX_TREE_DEPTH, Apply, Block, BlockInput, Climb, Draws, LogDensity
@@ -21,7 +22,7 @@ class Leg(NamedTuple):
     """Some further draws for one chain."""
 
     start: Draws
-    metric: Gaussian
+    metric: Metric
     step_size: float
     count: int
     label: tuple[object, ...]  # names the leg's random numbers
@@ -75,7 +76,7 @@ class Target:
         """Compile the stages side by side, slowest first."""
         origin = np.zeros(dimension)
         unit = independent(origin, origin + 1)
-        leg = Leg(_at_rest(origin, origin, 0.0), unit, 1.0, 1, ())
+        leg = Leg(_at_rest(origin, origin, 0.0), Metric.straight(unit), 1.0, 1, ())
         self.runner.prepare(Block(self.log_density), self.data, self._block_input(leg, leg.start, 0))
         self.prepare_apply(self.log_density, dimension, gradient=True)
         if search:
@@ -100,7 +101,7 @@ class Target:
         return [_at_rest(*each) for each in zip(positions, gradients, values, strict=True)]
 
     def climb(self, starts: np.ndarray, metric: Gaussian) -> tuple[np.ndarray, np.ndarray]:
-        """Where L-BFGS ends from each start, and the log density there."""
+        """Where BFGS ends from each start, and the log density there."""
         items = [(metric, chunk) for chunk in _chunks(metric.whiten(starts), STARTS_A_CHUNK)]
         results = self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items)
         ends, heights = _unchunked(results, len(starts))
@@ -119,21 +120,19 @@ class Target:
             results = self.runner.map(Block(self.log_density), self.data, items)
             for (at, leg), (draws, step_size) in zip(active.items(), results, strict=True):
                 draws = take(draws, slice(leg.count - done))
-                position, gradient = leg.metric.colour(draws.position), leg.metric.colour_gradient(draws.gradient)
-                blocks[at].append(draws._replace(position=position, gradient=gradient))
+                blocks[at].append(Draws(*leg.metric.colour(*draws[:3]), *draws[3:]))
                 step_sizes[at] = float(step_size)
         return [(join(parts), step_size) for parts, step_size in zip(blocks, step_sizes, strict=True)]
 
     def _block_input(self, leg: Leg, start: Draws, done: int) -> BlockInput:
-        position, gradient = leg.metric.whiten(start.position), leg.metric.whiten_gradient(start.gradient)
         return BlockInput(
-            start._replace(position=position, gradient=gradient),
+            Draws(*leg.metric.whiten(*start[:3]), *start[3:]),
             leg.metric,
             leg.step_size,
             leg.target_acceptance,
             leg.depth,
             min(BLOCK_DRAWS, leg.count - done),
-            leg.partition or Partition.among([leg.metric], [0.0]),
+            leg.partition or Partition.among([leg.metric.gaussian], [0.0]),
             leg.region,
             self.rng(*leg.label, done).integers(2**32, size=2, dtype=np.uint32),
         )

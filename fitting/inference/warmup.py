@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fitting.inference.evidence import bridge
-from fitting.inference.gaussian import Gaussian, from_draws
-from fitting.inference.partition import MAX_MODES
+from fitting.inference.gaussian import Gaussian
+from fitting.inference.metric import Metric
+from fitting.inference.partition import MAX_MODES, Partition
 from fitting.inference.stages import MAX_TREE_DEPTH, Draws
 from fitting.inference.target import Leg, Target, join, take
 
@@ -20,10 +21,11 @@ STEP_SIZE_WINDOW = 60
 APART = 1.5  # the gap between two chains' means, over the sum of their sds
 NEGLIGIBLE = 10.0  # nats below the heaviest mode, by a rough estimate
 _MAX_METRIC_DRAWS = 2000
+_SEGMENT = 25
 
 
 class Mode(NamedTuple):
-    metric: Gaussian
+    metric: Metric
     step_size: float
     draws: Draws  # [chain, draw]
     log_mass: float = 0.0
@@ -38,7 +40,7 @@ class Mode(NamedTuple):
     def refitted(self) -> "Mode":
         every = -(-self.draws.log_density.size // _MAX_METRIC_DRAWS)
         position, gradient = self.draws.position[:, ::every], self.draws.gradient[:, ::every]
-        return self._replace(metric=from_draws(position, gradient, self.metric))
+        return self._replace(metric=Metric.fit(position, gradient, self.metric))
 
 
 def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = SCOUTING_WINDOWS) -> list[Mode]:
@@ -47,7 +49,7 @@ def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = S
     step_size = len(starts[0].mean) ** -0.25
     states = target.states(np.array([start.mean for start in starts]))
     modes = [
-        Mode(start, step_size, Draws(*(np.array(field)[None, None] for field in state)))
+        Mode(Metric.straight(start), step_size, Draws(*(np.array(field)[None, None] for field in state)))
         for start, state in zip(starts, states, strict=True)
     ]
     for window, count in enumerate(windows):
@@ -65,15 +67,54 @@ def settle(target: Target, modes: list[Mode], chains: int, windows: Sequence[int
     return modes
 
 
-def tune_step_size(target: Target, modes: list[Mode], chains: int) -> list[Mode]:
-    """Keeps the chains where they were, so that none leaves its mode unseen."""
-    tuned = _run(target.named("step size"), modes, STEP_SIZE_WINDOW, chains)
-    return [mode._replace(step_size=new.step_size) for mode, new in zip(modes, tuned, strict=True)]
+def confine(target: Target, modes: list[Mode], chains: int, *, refit: bool) -> tuple[list[Mode], Partition]:
+    """Give each mode a region, and tune its step size there. With `refit`, first relearn its metric there."""
+    for window, count in enumerate([SETTLING_WINDOWS[-1]] * refit + [STEP_SIZE_WINDOW]):
+        while not all(inside := [_within(mode, _partition(modes), region) for region, mode in enumerate(modes)]):
+            modes = [mode for mode in inside if mode]
+        partition = _partition(modes)
+        modes = _run(target.named("confine", window), [mode for mode in inside if mode], count, chains, partition=partition)
+        modes = [mode.refitted() for mode in modes] if count != STEP_SIZE_WINDOW else modes
+    return modes, partition
 
 
-def _run(target: Target, modes: list[Mode], count: int, chains: int, depth: int = MAX_TREE_DEPTH) -> list[Mode]:
+def _partition(modes: list[Mode]) -> Partition:
+    return Partition.among([mode.metric.linearised() for mode in modes], [mode.log_mass for mode in modes])
+
+
+def _flat(draws: Draws) -> Draws:
+    return Draws(*(field.reshape(-1, *field.shape[2:]) for field in draws))
+
+
+def _within(mode: Mode, partition: Partition, region: int) -> Mode | None:
+    """The mode with only those of its last draws that lie in its region."""
+    last = take(mode.draws, np.s_[:, -SETTLING_WINDOWS[-1] :])
+    inside = partition.region(_flat(last).position) == region
+    if inside.all():
+        return mode
+    return mode._replace(draws=take(take(_flat(last), inside), None)) if inside.any() else None
+
+
+def split(mode: Mode) -> list[Mode]:
+    """In two, across the direction in which its chains move slowest. Each half then has a metric of its own."""
+    draws = _flat(take(mode.draws, np.s_[:, : mode.draws.steps.shape[1] // _SEGMENT * _SEGMENT]))
+    whitened = mode.metric.whiten(*draws[:3])[0]
+    segments = whitened.reshape(-1, _SEGMENT, whitened.shape[1]).mean(1)
+    score = whitened @ np.linalg.svd(segments - segments.mean(0), full_matrices=False)[2][0]
+    ordered, below = np.sort(score - score.mean()), np.arange(1, len(score))
+    between = np.cumsum(ordered)[:-1] ** 2 / (below * (len(score) - below))  # Otsu's criterion
+    low = score - score.mean() <= ordered[between.argmax()]
+    if min(low.sum(), (~low).sum()) < 2 * _SEGMENT:
+        return [mode]
+    halves = [mode._replace(draws=take(take(draws, side), None), log_mass=mode.log_mass + np.log(side.mean())) for side in (low, ~low)]
+    return [half.refitted() for half in halves]
+
+
+def _run(
+    target: Target, modes: list[Mode], count: int, chains: int, depth: int = MAX_TREE_DEPTH, partition: Partition | None = None
+) -> list[Mode]:
     legs = [
-        leg._replace(target_acceptance=mode.acceptance, depth=depth)
+        leg._replace(target_acceptance=mode.acceptance, depth=depth, partition=partition, region=index * bool(partition))
         for index, mode in enumerate(modes)
         for leg in mode.legs(count, (index,), chains)
     ]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fitting.inference.partition import MAX_MODES
 from fitting.inference.search import MAX_ROUNDS, STARTS_A_ROUND
+from fitting.inference.warmup import APART
 from fitting.models.priors import BOUNDS
 from fitting.posterior import QUADRATURE_TOLERANCE, Inference
 from fitting.results.variables import Labelled
@@ -74,12 +75,13 @@ def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) ->
 
 def _about_modes(inference: Inference, names: np.ndarray) -> list[str]:
     modes, found = inference.main.posterior.mattering, []
-    if len(modes) > 1:
-        means, sds = (np.array([summary(each.values, (0, 1)) for each in modes]) for summary in (np.mean, np.std))
-        telling = int(np.nan_to_num(np.abs(means[0] - means[1]) / (sds[0] + sds[1] + 1e-300)).argmax())
+    means, sds = (np.array([summary(each.values, (0, 1)) for each in modes]) for summary in (np.mean, np.std))
+    gaps = (np.abs(means - means[0]) / (sds + sds[0] + 1e-300)).max(0)
+    if gaps.max() > APART:  # the engine also divides one wide mode, to sample it faster
+        telling = int(gaps.argmax())
         shares = "; ".join(f"{each.weight:.0%} near {mean[telling]:.3g}" for each, mean in zip(modes, means, strict=True))
         found.append(
-            f"The data support {len(modes)} distinct solutions, which differ most in {names[telling]}: {shares}. "
+            f"The posterior's mass is shared by {len(modes)} modes, which differ most in {names[telling]}: {shares}. "
             "The draws hold each in proportion, and a mean may fall between them. Report them apart, or choose "
             "priors that rule out the ones that make no sense."
         )
