@@ -20,7 +20,7 @@ from fitting.principles.embedding import TextEmbedder
 from fitting.principles.models import DISTILBERT, MPNET
 
 PEER = Path(__file__).with_name("peer.py")
-# The command without the program around it, which would bring in a warm compilation cache.
+# `rsa-jax principles` by itself, so that no compilation cache can be warm.
 OURS = [sys.executable, "-c", "from fitting.cli.principles import app; app()"]
 
 

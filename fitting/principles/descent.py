@@ -1,5 +1,6 @@
 """Training the paper's networks with optax: on cached embeddings, and then with the encoders' top layers if asked."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -23,6 +24,8 @@ VALIDATION_SHARE = 0.15
 BATCH, RATE, EPOCHS, PATIENCE = 32, 5e-4, 100, 8
 TUNING_BATCH, TUNING_RATE, TUNING_EPOCHS = 16, 5e-5, 3
 LEAST_STEPS = 16  # in an epoch: a small table is gone through several times, or patience would run out at once
+
+log = logging.getLogger(__name__)
 
 
 class Learner(NamedTuple):
@@ -69,7 +72,10 @@ def fit_network(
         tops = {kind: list(each.encoder.layers)[-tuned_layers:] for kind, each in featurer.embedders.items()}
         tuning = _plan(train, TUNING_EPOCHS, TUNING_BATCH, 1, random)
         raw = _raw_batches(stories, inputs, featurer, tuning.reshape(-1, TUNING_BATCH))
-        learner = descend(Learner(learner.network, tops), raw, tuning, TUNING_RATE)
+        frozen = Learner(learner.network, tops)
+        learner = descend(frozen, raw, tuning, TUNING_RATE)
+        if learner is frozen:
+            log.warning("%s: fine-tuning did not help on the stories held back, so it was undone.", stories.name)
 
     network, sharpness = nnx.clone(learner.network), checked(learner)[0]
     network.output = jax.tree.map(lambda weight: weight * sharpness, network.output)

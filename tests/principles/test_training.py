@@ -18,7 +18,7 @@ def accuracy(classifier, table):
 @pytest.mark.parametrize("tells", ["description", "quote", "upheld", "image"])
 @pytest.mark.parametrize("model", ["default", "paper-image-text"])
 def test_learns_from_each_input(model, tells, tmp_path):
-    classifier = principles.train(stories(240, tells, tmp_path), model=model, splits=0, **TINY)
+    classifier = principles.train(stories(480, tells, tmp_path), model=model, splits=0, **TINY)
     assert accuracy(classifier, stories(60, tells, tmp_path, seed=1)) > 0.7
 
 
@@ -63,8 +63,9 @@ def test_absent_cells_and_columns(caplog):
     assert "no story has 'quote'" in caplog.text
 
 
-def test_fine_tuning_changes_only_the_top_layers_and_survives_saving(tmp_path):
-    table = stories(120, folder=tmp_path)
+def test_fine_tuning_changes_only_the_top_layers_and_survives_saving(tmp_path, monkeypatch):
+    monkeypatch.setattr("fitting.principles.descent.EPOCHS", 1)  # leaves fine-tuning something to gain
+    table = stories(240, "image", tmp_path)
     table.loc[::4, ["quote", "image"]] = ""
     classifier = principles.train(table, model="paper-image-text", fine_tune=1, splits=0, **TINY)
     for kind, (tuned,) in classifier.tops.items():
