@@ -8,7 +8,7 @@ from fitting import principles
 from fitting.principles.stacking import PENALTIES, ridge, weigh
 from rsa_jax.principles.network import new_network
 from rsa_jax.principles.transformer import weights_of
-from tests.principles.toy import CLASSES, TINY, stories
+from tests.principles.toy import CLASSES, PLACES, TINY, VERBS, stories
 
 
 def accuracy(classifier, table):
@@ -18,7 +18,7 @@ def accuracy(classifier, table):
 @pytest.mark.parametrize("tells", ["description", "quote", "upheld", "image"])
 @pytest.mark.parametrize("model", ["default", "paper-image-text"])
 def test_learns_from_each_input(model, tells, tmp_path):
-    classifier = principles.train(stories(480, tells, tmp_path), model=model, splits=0, **TINY)
+    classifier = principles.train(stories(240, tells, tmp_path), model=model, splits=0, **TINY)
     assert accuracy(classifier, stories(60, tells, tmp_path, seed=1)) > 0.7
 
 
@@ -35,7 +35,8 @@ def test_random_labels_give_chance_and_no_confidence():
 
 
 def test_groups_stop_copies_from_inflating_the_score_and_the_confidence():
-    copies = pd.concat([stories(60, tells="nothing")] * 4)
+    words = np.random.default_rng(0).choice([*PLACES, *np.ravel(list(VERBS.values()))], (60, 6))
+    copies = pd.concat([stories(60, tells="nothing").assign(description=list(map(" ".join, words)))] * 4)
     assert principles.evaluate(copies, splits=1, **TINY).splits["top1"].mean() > 0.9
     grouped = principles.evaluate(copies, splits=4, group="id", **TINY)
     assert grouped.splits["top1"].mean() < 0.55

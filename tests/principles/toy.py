@@ -14,12 +14,13 @@ VERBS = {
     "tidiness": ["washes", "tidies", "sweeps"],
 }
 CLASSES = list(VERBS)
+PLACES = ["park", "school", "home"]
 COLOURS = {"patience": (200, 40, 40), "sharing": (40, 200, 40), "tidiness": (40, 40, 200)}
 
 
 def sentence(principle, random):
-    words = (["a", "the"], ["boy", "girl"], VERBS[principle], ["park", "school", "home"], ["today", "again", ""])
-    return " ".join(random.choice(each) for each in words).strip()
+    """Mostly verbs: a random encoder's CLS token gives every word about the same small weight."""
+    return " ".join([random.choice(["boy", "girl"]), *random.choice(VERBS[principle], 5), random.choice(PLACES)])
 
 
 def stories(count=90, tells="description", folder=None, seed=0):
