@@ -7,7 +7,7 @@ from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.inference.runner import Runner
 from fitting.models.numpyro_model import as_numpyro
-from fitting.posterior import Inference
+from fitting.pipeline import Inference
 from fitting.progress import Progress, shown
 from fitting.results import Fit
 from fitting.results.assemble import assemble

@@ -13,7 +13,7 @@ from fitting.batch.jobs import BatchSource, Jobs, find_jobs
 from fitting.errors import InputError
 from fitting.files import PathLike, write_csv
 from fitting.inference.runner import Runner
-from fitting.posterior import require_something_to_fit
+from fitting.pipeline import require_something_to_fit
 from fitting.runtime import find_devices
 from fitting.settings import Settings
 from fitting.single import as_settings, as_study, fit_on

@@ -100,8 +100,7 @@ class LaneRunner(Runner):
             width = max(1, width >> int(np.ceil(np.log2(excess))))
 
     def _jit(self, stage: Stage) -> Any:
-        mesh = jax.sharding.Mesh(np.array(self.devices), ("lanes",))
-        lanes = jax.sharding.PartitionSpec("lanes")
+        lanes = self._sharding("lanes")
         # Each device loops by itself, so that it does not wait on another's longest trajectory.
-        sharded = jax.shard_map(jax.vmap(stage), mesh=mesh, in_specs=lanes, out_specs=lanes, check_vma=False)
-        return jax.jit(sharded, in_shardings=jax.sharding.NamedSharding(mesh, lanes))
+        sharded = jax.shard_map(jax.vmap(stage), mesh=lanes.mesh, in_specs=lanes.spec, out_specs=lanes.spec, check_vma=False)
+        return jax.jit(sharded, in_shardings=lanes)

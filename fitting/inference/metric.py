@@ -40,8 +40,13 @@ class Metric(NamedTuple):
         standard = (positions - positions.mean(0)) / width
         skew = (standard * standard * standard).mean(0)
         clear = (np.abs(skew) > 3 * np.sqrt(6 / len(positions))) & (len(positions) >= _DRAWS_TO_BEND)
-        bend = np.where(clear, np.clip(-0.4 * skew, -_MAX_BEND, _MAX_BEND), _STRAIGHT)
-        bent = cls(np.median(positions, 0), width, bend, fallback.gaussian)
+        bent = cls(np.median(positions, 0), width, np.full(len(width), _STRAIGHT), fallback.gaussian)
+        if clear.any():
+            # Skew suggests a bend. Where the short side has a tail of its own, a gentler one fits better.
+            bends = np.clip(-0.5 * skew[clear], -_MAX_BEND, _MAX_BEND) * np.array([[_STRAIGHT], [0.3], [0.6], [1]])
+            unbent = cls(bent.centre[clear], width[clear], bends, fallback.gaussian)._unbent(positions[:, None, clear])
+            log_likelihoods = np.arcsinh(bends * unbent).mean(0) - np.log(unbent.std(0))
+            bent.bend[clear] = np.choose(log_likelihoods.argmax(0), bends)
         unbent = bent._unbent(positions)
         return bent._replace(gaussian=from_draws(unbent, bent.pull_back(unbent, gradients)))
 
@@ -63,10 +68,10 @@ class Metric(NamedTuple):
     def _unbent(self, positions: np.ndarray) -> np.ndarray:
         wanted = 2 * self.bend * (positions - self.centre) / self.width
         angle = np.where(wanted < 0, -np.log1p(2 * np.abs(wanted)) / 2, np.maximum(wanted / 2, wanted - 0.5))
-        for _ in range(5):  # Newton's method, which rises to the root of a concave function from below
+        for _ in range(4):  # Newton's method, which rises to the root of a concave function from below
             decay = np.expm1(-2 * angle)
             angle -= (angle - decay / 2 - wanted) / (2 + decay)
-        return np.sinh(np.minimum(angle, 300)) / self.bend
+        return np.sinh(np.minimum(angle, 100)) / self.bend
 
     def whiten(self, position: np.ndarray, gradient: np.ndarray, log_density: Any) -> tuple[Any, Any, Any]:
         unbent = self._unbent(position)

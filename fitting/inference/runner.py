@@ -78,8 +78,11 @@ class Runner:
         with numerics(self.precision):
             return jax.tree.map(np.asarray, self._program(stage, data, item)(data, item))
 
+    def _sharding(self, *axes: str) -> jax.sharding.NamedSharding:
+        return jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(self.devices), ("lanes",)), jax.sharding.PartitionSpec(*axes))
+
     def _jit(self, stage: Stage) -> Any:
-        return jax.jit(stage, in_shardings=jax.sharding.SingleDeviceSharding(self.devices[0]))
+        return jax.jit(stage, in_shardings=self._sharding())
 
     def _program(self, stage: Stage, data: Any, item: Any) -> Any:
         key = (stage, shapes_of((data, item)), self.lockstep, self.precision, *self.devices)

@@ -12,7 +12,7 @@ from fitting.inference.partition import MAX_MODES, Partition
 from fitting.inference.stages import MAX_TREE_DEPTH, Draws
 from fitting.inference.target import Leg, Target, join, take
 
-ACCEPTANCE = 0.8
+ACCEPTANCE = 0.85
 SCOUTS = 2
 SCOUTING_WINDOWS = (20, 30, 50)
 SCOUTING_DEPTH = 7
@@ -53,7 +53,7 @@ def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = S
         for start, state in zip(starts, states, strict=True)
     ]
     for window, count in enumerate(windows):
-        moved = _run(target.named("scout", window), modes, count, SCOUTS, SCOUTING_DEPTH)
+        moved = adapt(target.named("scout", window), dict(enumerate(modes)), count, SCOUTS, depth=SCOUTING_DEPTH)
         modes = [mode.refitted() for mode in moved]
     return _heavy(target, regroup(modes))
 
@@ -62,7 +62,7 @@ def settle(target: Target, modes: list[Mode], chains: int, windows: Sequence[int
     """Each mode with `chains` chains, a metric from their pooled draws, and a step size for it."""
     target.progress(f"warming up in {len(modes)} mode{'s' * (len(modes) > 1)}")
     for window, count in enumerate(windows):
-        moved = _run(target.named("settle", window), modes, count, chains)
+        moved = adapt(target.named("settle", window), dict(enumerate(modes)), count, chains)
         modes = _heavy(target, regroup(moved))
     return modes
 
@@ -73,7 +73,7 @@ def confine(target: Target, modes: list[Mode], chains: int, *, refit: bool) -> t
         while not all(inside := [_within(mode, _partition(modes), region) for region, mode in enumerate(modes)]):
             modes = [mode for mode in inside if mode]
         partition = _partition(modes)
-        modes = _run(target.named("confine", window), [mode for mode in inside if mode], count, chains, partition=partition)
+        modes = adapt(target.named("confine", window), dict(enumerate(filter(None, inside))), count, chains, partition)
         modes = [mode.refitted() for mode in modes] if count != STEP_SIZE_WINDOW else modes
     return modes, partition
 
@@ -110,17 +110,23 @@ def split(mode: Mode) -> list[Mode]:
     return [half.refitted() for half in halves]
 
 
-def _run(
-    target: Target, modes: list[Mode], count: int, chains: int, depth: int = MAX_TREE_DEPTH, partition: Partition | None = None
+def adapt(
+    target: Target,
+    modes: dict[int, Mode],
+    count: int,
+    chains: int,
+    partition: Partition | None = None,
+    depth: int = MAX_TREE_DEPTH,
 ) -> list[Mode]:
+    """Run a window of draws in each mode, by its region, and tune its step size."""
     legs = [
-        leg._replace(target_acceptance=mode.acceptance, depth=depth, partition=partition, region=index * bool(partition))
-        for index, mode in enumerate(modes)
-        for leg in mode.legs(count, (index,), chains)
+        leg._replace(target_acceptance=mode.acceptance, depth=depth, partition=partition, region=region * bool(partition))
+        for region, mode in modes.items()
+        for leg in mode.legs(count, (region,), chains)
     ]
     results = target.advance(legs)
     moved = []
-    for index, mode in enumerate(modes):
+    for index, mode in enumerate(modes.values()):
         draws, step_sizes = zip(*results[index * chains : (index + 1) * chains], strict=True)
         moved.append(mode._replace(draws=join(draws, np.stack), step_size=float(np.exp(np.log(step_sizes).mean()))))
     return moved

@@ -11,7 +11,7 @@ from fitting.analysis.compare import Fits, named_fits
 from fitting.batch.engine import run_many
 from fitting.errors import InputError
 from fitting.inference.runner import Runner
-from fitting.posterior import Inference
+from fitting.pipeline import Inference
 from fitting.single import as_settings
 from fitting.study import Study
 from fitting.study.prepare import trial_counts

@@ -12,7 +12,7 @@ from fitting.batch.engine import run_many
 from fitting.errors import InputError
 from fitting.inference.runner import Runner
 from fitting.planning.simulate import Simulation, resized, simulate
-from fitting.posterior import require_something_to_fit
+from fitting.pipeline import require_something_to_fit
 from fitting.results import Fit
 from fitting.results.verdict import element_names
 from fitting.settings import Settings

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from fitting.inference.sampling import MATTERS, NEGLIGIBLE, Posterior
-from fitting.posterior import Inference
+from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior
+from fitting.pipeline import Inference
 from fitting.results.fit import FORMAT_VERSION, Fit
 from fitting.results.frames import encode_frame, netcdf_name
 from fitting.results.variables import Labelled, labels_of, summarise, variables_of

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
 from fitting.inference.runner import numerics
-from fitting.inference.sampling import SampledMode
+from fitting.inference.posterior import SampledMode
 from fitting.models.effects import Shift
 from fitting.spec import as_list
 from fitting.study import Study

@@ -10,7 +10,7 @@ from fitting.inference.partition import MAX_MODES
 from fitting.inference.search import MAX_ROUNDS, STARTS_A_ROUND
 from fitting.inference.warmup import APART
 from fitting.models.priors import BOUNDS
-from fitting.posterior import QUADRATURE_TOLERANCE, Inference
+from fitting.pipeline import QUADRATURE_TOLERANCE, Inference
 from fitting.results.variables import Labelled
 from fitting.settings import MAX_R_HAT
 
@@ -52,10 +52,10 @@ def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) ->
             f"The draws of {names[worst]} are worth only {short.ess:.0f} independent ones, of the "
             f"{short.needed_ess(target_ess):.0f} needed, so its estimate is imprecise. {more}, or narrow its prior."
         )
-    if "divergences" in failed:
-        share = max(each.divergent_share for each in posterior.mattering)
+    if failed & {"divergences", "sticking"}:
+        diverged = f"{posterior.divergent_share:.1%} of the sampler's moves diverged"
         found.append(
-            f"{share:.1%} of the sampler's moves diverged: it could not enter part of the posterior, so the estimates "
+            f"{diverged if 'divergences' in failed else 'The chains stalled at an edge'}: the sampler could not enter part of the posterior, so the estimates "
             "may be biased. Narrow the priors of the parameters whose intervals are widest."
         )
     if max(each.weight * (1 - each.weight) * each.evidence.se for each in posterior.modes) > MAX_WEIGHT_ERROR:

@@ -12,7 +12,8 @@ from fitting.errors import InputError
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent
 from fitting.inference.runner import Runner
-from fitting.inference.sampling import MATTERS, Posterior, sample
+from fitting.inference.posterior import MATTERS, Posterior
+from fitting.inference.sampling import sample
 from fitting.inference.search import NoFiniteDensityError, find_peaks
 from fitting.inference.target import Target
 from fitting.inference.warmup import Mode, scout, settle
