@@ -69,9 +69,9 @@ class Inference:
         dimension = self.pooled.model.dimension
         with self._timed("compile"):
             self.progress.status("compiling")
-            self._compile(self.pooled, search=True)
+            self._compile(self.pooled)
             if study.has_effects:
-                self._compile(study, search=False)
+                self._compile(study)
             self._name_uninformed()
         with self._timed("calibration"):
             effects = {variable.name for variable in study.model.variables if variable.is_effect}
@@ -110,9 +110,9 @@ class Inference:
         say: Callable[[str], None] = (lambda _: status("sampling the prior")) if calibration else status
         return Target(self.runner, study.model, data, (self.settings.seed, self.name, calibration), say)
 
-    def _compile(self, study: Study, *, search: bool) -> None:
+    def _compile(self, study: Study) -> None:
         target, dimension = self._target(study), study.model.dimension
-        target.prepare(dimension, search=search)
+        target.prepare(dimension)
         target.prepare_apply(Method(study.model, "monitored"), dimension)
         _finer(target).prepare_apply(Method(study.model, "describe"), dimension)
 

@@ -19,7 +19,7 @@ def or_zero(log_probability: ArrayLike) -> Array:
 
 def peak(logits: Array, axis: Axes) -> Array:
     """The largest logit, to subtract before `exp`. It cancels, so it needs no gradient."""
-    return or_zero(lax.stop_gradient(logits).max(axis, keepdims=True))
+    return lax.stop_gradient(logits).max(axis, keepdims=True, initial=jnp.finfo(logits.dtype).min)
 
 
 def logsumexp(logits: Array, axis: Axes = -1) -> Array:
@@ -30,7 +30,8 @@ def logsumexp(logits: Array, axis: Axes = -1) -> Array:
 def normalise(logits: Array, axis: Axes = -1) -> Array:
     """Log probabilities ∝ exp(logits). A row with no possible option stays all −∞."""
     shifted = logits - peak(logits, axis)
-    return shifted - or_zero(log(jnp.exp(shifted).sum(axis, keepdims=True)))
+    total = jnp.exp(shifted).sum(axis, keepdims=True)
+    return shifted - jnp.log(total + (total == 0))
 
 
 def weighted(weight: ArrayLike, log_probability: ArrayLike) -> Array:

@@ -26,7 +26,6 @@ type WithGradient = Callable[[Array], tuple[Array, Array]]
 
 BLOCK_DRAWS = 250
 MAX_TREE_DEPTH = 10
-MAX_CLIMB_STEPS = 400
 
 
 @cache
@@ -56,11 +55,9 @@ class Apply:
 
     function: Callable[[Array, Any], Any]
     lockstep: bool
-    gradient: bool = False
 
     def __call__(self, data: Any, positions: Array) -> Any:
-        function = _with_gradient(self.function) if self.gradient else self.function
-        return _over(lambda position: function(position, data), positions, self.lockstep)
+        return _over(lambda position: self.function(position, data), positions, self.lockstep)
 
 
 def _over(function: Callable[[Array], Any], points: Array, lockstep: bool) -> Any:
@@ -69,23 +66,27 @@ def _over(function: Callable[[Array], Any], points: Array, lockstep: bool) -> An
 
 class _Ascent(NamedTuple):
     point: Array
-    value: Array
+    value: Any
+    gradient: Array
     direction: Array
-    slope: Array
-    length: Array
+    slope: Any
+    length: Any
     memory: Any
-    steps: Array
+    steps: Any
 
 
 @dataclass(frozen=True)
 class Climb:
-    """BFGS from a chunk of whitened starts. Backtracking shares the one loop, so the model compiles once."""
+    """Quasi-Newton ascent from a chunk of whitened starts: each end, with its log density and gradient.
+
+    Backtracking shares the one loop, and a climb of one step only evaluates, so the model compiles once for all three.
+    """
 
     log_density: LogDensity
     lockstep: bool
 
-    def __call__(self, data: Any, item: tuple[Gaussian, Array]) -> tuple[Array, Array]:
-        metric, starts = item
+    def __call__(self, data: Any, item: tuple[Gaussian, Array, Array]) -> tuple[Array, Array, Array]:
+        metric, starts, max_steps = item
         potential = _whitened_potential(lambda position: _with_gradient(self.log_density)(position, data), metric)
         method = quasi_newton(starts.shape[1])
 
@@ -100,15 +101,18 @@ class Climb:
                 direction = jnp.where(downhill, -update, -gradient)
                 slope = jnp.where(downhill, slope, -(gradient**2).sum())
                 length = jnp.minimum(1.0, 4 / jnp.abs(direction).max())
-                return _Ascent(trial, value, direction, slope, length, memory, now.steps + 1)
+                return _Ascent(trial, value, gradient, direction, slope, length, memory, now.steps + 1)
 
             better = (value <= now.value + 1e-4 * now.length * now.slope) & jnp.isfinite(value + gradient.sum())
             return lax.cond(better, accept, lambda: now._replace(length=now.length / 4, steps=now.steps + 1))
 
-        def climb(start: Array) -> tuple[Array, Array]:
-            first = _Ascent(start, jnp.array(jnp.inf), 0 * start, -jnp.ones(()), jnp.ones(()), method.init(start), 0)
-            last = lax.while_loop(lambda now: (now.steps < MAX_CLIMB_STEPS) & (now.length * now.slope < -1e-5), step, first)
-            return last.point, -last.value
+        def worth_a_step(now: _Ascent) -> Array:
+            return (now.steps < max_steps) & (now.length * now.slope < -1e-5) & (jnp.isfinite(now.value) | (now.steps == 0))
+
+        def climb(start: Array) -> tuple[Array, Array, Array]:
+            first = _Ascent(start, jnp.inf, jnp.nan * start, 0 * start, -1.0, 1.0, method.init(start), 0)
+            last = lax.while_loop(worth_a_step, step, first)
+            return last.point, -last.value, -last.gradient
 
         return _over(climb, starts, self.lockstep)
 
@@ -134,7 +138,8 @@ class BlockInput(NamedTuple):
     count: Any
     partition: Partition
     region: Any
-    key: Any
+    momenta: Any
+    keys: Any
 
 
 @dataclass(frozen=True)
@@ -166,9 +171,8 @@ class Block:
 
         def transition(index: Array, carry: Any) -> Any:
             now, adaptation, step_size, draws = carry
-            momentum_key, tree_key = jax.random.split(jax.random.fold_in(key, index))
-            momentum = jax.random.normal(momentum_key, unit.shape)
-            state = IntegratorState(now.position, momentum, -now.log_density, -now.gradient)
+            tree_key = jax.random.wrap_key_data(item.keys[index], impl="threefry2x32")
+            state = IntegratorState(now.position, item.momenta[index], -now.log_density, -now.gradient)
             depths = (item.depth, MAX_TREE_DEPTH)
             tree = build_tree(leapfrog, euclidean_kinetic_energy, state, unit, step_size, tree_key, max_tree_depth=depths)
             # NUTS is reversible, so refusing its moves out of a region samples the density within that region.
@@ -182,7 +186,6 @@ class Block:
             step_size = jnp.where(adapting, jnp.exp(adaptation[0]), step_size)
             return now, adaptation, step_size, jax.tree.map(lambda all_, one: all_.at[index].set(one), draws, now)
 
-        key = jax.random.wrap_key_data(item.key, impl="threefry2x32")
         empty = jax.tree.map(lambda one: jnp.zeros((BLOCK_DRAWS, *one.shape), one.dtype), item.start)
         first = (item.start, start_adapting(jnp.log(item.step_size)), item.step_size, empty)
         _, adaptation, _, draws = lax.fori_loop(0, item.count, transition, first)

@@ -15,7 +15,8 @@ from fitting.inference.runner import Runner
 from fitting.inference.stages import BLOCK_DRAWS, MAX_TREE_DEPTH, Apply, Block, BlockInput, Climb, Draws, LogDensity
 
 POINTS_A_CHUNK = 128
-STARTS_A_CHUNK = 8
+STARTS_A_CHUNK = 64
+MAX_CLIMB_STEPS = 400
 
 
 class Leg(NamedTuple):
@@ -44,8 +45,13 @@ def _at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float) -> 
     return Draws(position, gradient, log_density, 0.0, 0, 0.0, False)
 
 
+def _unit(dimension: int) -> Gaussian:
+    return independent(np.zeros(dimension), np.ones(dimension))
+
+
 def _chunks(points: np.ndarray, size: int) -> list[np.ndarray]:
-    padded = points[np.minimum(np.arange(-(-len(points) // size) * size), len(points) - 1)]
+    """Padded with NaN, at which a climb stops at once."""
+    padded = np.pad(points, ((0, -len(points) % size), (0, 0)), constant_values=np.nan)
     return list(padded.reshape(-1, size, points.shape[1]))
 
 
@@ -72,40 +78,36 @@ class Target:
         digest = hashlib.sha256("\0".join(map(str, (*self.identity, *label))).encode()).digest()
         return np.random.default_rng(np.frombuffer(digest, np.uint32))
 
-    def prepare(self, dimension: int, *, search: bool) -> None:
-        """Compile the stages side by side, slowest first."""
-        origin = np.zeros(dimension)
-        unit = independent(origin, origin + 1)
+    def prepare(self, dimension: int) -> None:
+        """Compile the stages side by side."""
+        origin, unit = np.zeros(dimension), _unit(dimension)
         leg = Leg(_at_rest(origin, origin, 0.0), Metric.straight(unit), 1.0, 1, ())
         self.runner.prepare(Block(self.log_density), self.data, self._block_input(leg, leg.start, 0))
-        self.prepare_apply(self.log_density, dimension, gradient=True)
-        if search:
-            stage = Climb(self.log_density, self.runner.lockstep)
-            self.runner.prepare(stage, self.data, (unit, np.zeros((STARTS_A_CHUNK, dimension))))
+        self.runner.prepare(Climb(self.log_density, self.runner.lockstep), self.data, (unit, np.zeros((STARTS_A_CHUNK, dimension)), 1))
 
-    def prepare_apply(self, function: Callable[..., Any], dimension: int, *, gradient: bool = False) -> None:
-        stage = Apply(function, self.runner.lockstep, gradient)
-        self.runner.prepare(stage, self.data, np.zeros((POINTS_A_CHUNK, dimension)))
+    def prepare_apply(self, function: Callable[..., Any], dimension: int) -> None:
+        self.runner.prepare(Apply(function, self.runner.lockstep), self.data, np.zeros((POINTS_A_CHUNK, dimension)))
 
-    def apply(self, function: Callable[..., Any], positions: np.ndarray, *, gradient: bool = False) -> Any:
-        stage = Apply(function, self.runner.lockstep, gradient)
+    def apply(self, function: Callable[..., Any], positions: np.ndarray) -> Any:
+        stage = Apply(function, self.runner.lockstep)
         return _unchunked(self.runner.map(stage, self.data, _chunks(positions, POINTS_A_CHUNK)), len(positions))
 
     def evaluate(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log density, −∞ where it is not a number, and its gradient."""
-        values, gradients = self.apply(self.log_density, positions, gradient=True)
-        return np.where(np.isnan(values), -np.inf, values), gradients
+        """The log density, −∞ where it or its gradient is not finite, and its gradient."""
+        return self._climb(positions, _unit(positions.shape[1]), 1)[1:]
 
     def states(self, positions: np.ndarray) -> list[Draws]:
         values, gradients = self.evaluate(positions)
         return [_at_rest(*each) for each in zip(positions, gradients, values, strict=True)]
 
     def climb(self, starts: np.ndarray, metric: Gaussian) -> tuple[np.ndarray, np.ndarray]:
-        """Where BFGS ends from each start, and the log density there."""
-        items = [(metric, chunk) for chunk in _chunks(metric.whiten(starts), STARTS_A_CHUNK)]
-        results = self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items)
-        ends, heights = _unchunked(results, len(starts))
+        """Where the ascent from each start ends, and the log density there."""
+        ends, heights, _ = self._climb(metric.whiten(starts), metric, MAX_CLIMB_STEPS)
         return metric.colour(ends), heights
+
+    def _climb(self, whitened: np.ndarray, metric: Gaussian, steps: int) -> Any:
+        items = [(metric, chunk, steps) for chunk in _chunks(whitened, STARTS_A_CHUNK)]
+        return _unchunked(self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items), len(whitened))
 
     def advance(self, legs: Sequence[Leg]) -> list[tuple[Draws, float]]:
         """Each leg's draws and final step size."""
@@ -125,6 +127,7 @@ class Target:
         return [(join(parts), step_size) for parts, step_size in zip(blocks, step_sizes, strict=True)]
 
     def _block_input(self, leg: Leg, start: Draws, done: int) -> BlockInput:
+        rng = self.rng(*leg.label, done)
         return BlockInput(
             Draws(*leg.metric.whiten(*start[:3]), *start[3:]),
             leg.metric,
@@ -134,5 +137,6 @@ class Target:
             min(BLOCK_DRAWS, leg.count - done),
             leg.partition or Partition.among([leg.metric.gaussian], [0.0]),
             leg.region,
-            self.rng(*leg.label, done).integers(2**32, size=2, dtype=np.uint32),
+            rng.standard_normal((BLOCK_DRAWS, len(start.position))),
+            rng.integers(2**32, size=(BLOCK_DRAWS, 2), dtype=np.uint32),
         )
