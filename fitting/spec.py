@@ -82,6 +82,7 @@ class StudySpec(_Section):
     phi_grid: list[float] | None = None
     features: list[str] | None = None
     meanings: Literal["boolean", "graded", "exponential"] | None = None
+    literal_prior: bool = True
     displays: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     shared_participants: bool = False

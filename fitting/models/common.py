@@ -33,6 +33,14 @@ def state_prior(setup: Setup, axis: str, size: int) -> Parameter:
     return Parameter("Dirichlet(1)", "simplex", (axis,), None if measured else np.full(size, 1 / size))
 
 
+def literal_listener(setup: Setup, prior: str) -> Step:
+    return Step(rsa_jax.literal_listener, prior=prior if setup.spec.literal_prior else "")
+
+
+def literal_equation(setup: Setup) -> str:
+    return "L0(s|u) ∝ θ(u,s)" + " P(s)" * setup.spec.literal_prior
+
+
 def cost_term(setup: Setup, alpha: str = "α") -> str:
     return f"{alpha} c(u)" if setup.spec.cost_convention == "inside_alpha" else "c(u)"
 
@@ -43,10 +51,10 @@ def recursion(
     """Steps, agents and equations of vanilla RSA. Speakers from S2 on use α2 if the study has it."""
     steps: dict[str, Step | Callable[..., Any]] = {
         "log_prior": Step(rsa_jax.log, probability=prior),
-        "L0": Step(rsa_jax.literal_listener, prior=prior),
+        "L0": literal_listener(setup, prior),
     }
     agents = [Agent("prior", (), state, "log_prior"), Agent("L0", ("utterance",), state)]
-    equations = {"L0": "L0(s|u) ∝ θ(u,s) P(s)"}
+    equations = {"L0": literal_equation(setup)}
     for name, task in setup.spec.tasks.items():
         if re.fullmatch(r"[LS]\d+", task.agent) and int(task.agent[1:]) > MAX_DEPTH:
             raise setup.error(f"tasks.{name}.agent", f"{task.agent} is deeper than the limit of {MAX_DEPTH}.")

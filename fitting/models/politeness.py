@@ -70,7 +70,7 @@ def family(setup: Setup) -> Family:
     goals = _meanness(setup) if spec.meanness else _phi(setup)
     steps: Steps = {
         "log_prior": Step(rsa_jax.log, probability="state_prior"),
-        "L0": Step(rsa_jax.literal_listener, prior="state_prior"),
+        "L0": common.literal_listener(setup, "state_prior"),
         "utterance_cost": common.utterance_cost if classes else common.no_cost,
         "stakes": Step(rsa_jax.stakes, cost="utterance_cost"),
         "S1": rsa_jax.polite_speaker,
@@ -171,7 +171,7 @@ def _equations(setup: Setup, utilities: tuple[str, ...]) -> dict[str, str]:
     terms = {"informational": "log L1(s|u)", "social": "λ E_L1[V|u]", "presentational": f"log L1({goal}|u)"}
     bracket = " + ".join(f"ω_{name} " * (len(utilities) > 1) + terms[name] for name in utilities)
     return {
-        "L0": "L0(s|u) ∝ θ(u,s) P(s)",
+        "L0": common.literal_equation(setup),
         "stakes": f"S1(u|s,{goal}) ∝ exp(α [{informing} log L0(s|u) + {pleasing} λ E_L0[V|u]] − {common.cost_term(setup)})",
         "L1_told": f"L1(s|u,{goal}) ∝ S1(u|s,{goal}) P(s)",
         "goal_prior": f"L1(s,{goal}|u) ∝ S1(u|s,{goal}) P(s) P({goal})",

@@ -171,7 +171,7 @@ class Structure:
             forms = dict.fromkeys(f"given {[*each.given, *['goal'] * each.told]} asks {each.asks!r}" for each in named)
             raise self.setup.error(key, f"{task.agent} can be: {'; '.join(forms)}.")
         if task.response in ("yes_no", "rating", "slider") and task.about == "option":
-            fitting.sort(key=lambda agent: not agent.degree or agent.asks != fitting[0].asks)
+            fitting = [agent for agent in fitting if agent.degree and agent.asks == fitting[0].asks] or fitting
         for axis in set(fitting[0].axes) - self.axes.keys():
             raise self.setup.error("model", f"agent {task.agent} has an unknown axis {axis!r}. {suggestion(axis, self.axes)}")
         return fitting[0]
