@@ -53,9 +53,15 @@ EVIDENCE_OF_LESIONS = {
 
 
 def deviations(draws, reference):
-    """By parameter: how far the mean is from the reference's, in its sds, and the relative error of the sd."""
+    """By parameter: how far the mean is from the reference's, in its sds, and the relative error of the sd.
+
+    φ's sd is known to one digit, so it is compared with the nearest value that rounds to it.
+    """
     means, sds = (pd.Series(each, list(reference)) for each in zip(*reference.values(), strict=True))
-    return (draws[list(reference)].mean() - means).abs() / sds, (draws[list(reference)].std() / sds - 1).abs()
+    draws, rounding = draws[list(reference)], 0.005 * sds.index.str.startswith("phi")
+    return (draws.mean() - means).abs() / sds, (
+        draws.std() / draws.std().clip(sds - rounding, sds + rounding) - 1
+    ).abs()
 
 
 def production_counts():

@@ -11,8 +11,8 @@ import numpy as np
 from fitting.errors import InputError
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent
-from fitting.inference.runner import Runner
 from fitting.inference.posterior import MATTERS, Posterior
+from fitting.inference.runner import Runner
 from fitting.inference.sampling import sample
 from fitting.inference.search import NoFiniteDensityError, find_peaks
 from fitting.inference.target import Target
@@ -28,6 +28,7 @@ MAX_PHI_NODES = 1024
 # In nats. The sd of the error over draws bounds how far any posterior mean moves, in posterior sds.
 QUADRATURE_TOLERANCE = 0.05
 _QUADRATURE_DRAWS = 128
+_TOO_LARGE_FOR_FLOAT32 = 1e5  # a log density at which climbs lose the digits to finish
 _CALIBRATION_DRAWS = 750
 _EFFECT_WINDOWS = (100, 150, 200)
 
@@ -130,7 +131,10 @@ class Inference:
             names = [variable.name] if idle.all() else [f"part of {variable.name}"] * bool(idle.any())
             if not idle.all() and variable.name not in study.layout.fills:
                 labels = [study.layout.labels(dim) for dim in study.layout.dims[variable.name]]
-                cells = [", ".join(str(each[at]) for each, at in zip(labels, index, strict=False)) for index in np.argwhere(idle)]
+                cells = [
+                    ", ".join(str(each[at]) for each, at in zip(labels, index, strict=False))
+                    for index in np.argwhere(idle)
+                ]
                 names = [f"{variable.name}[{cell}]" for cell in cells[:5]] + ["others"] * (len(cells) > 5)
             if names:
                 self.notices.append(f"No task can inform {', '.join(names)}: the posterior will be the prior.")
@@ -143,16 +147,23 @@ class Inference:
             try:
                 peaks, starts = find_peaks(target, spread)
             except NoFiniteDensityError:
-                raise InputError(f"{study.name}: the data have probability zero at every start. Try a `lapse`.") from None
+                raise InputError(
+                    f"{study.name}: the data have probability zero at every start. Try a `lapse`."
+                ) from None
             if self.runner.precision == "float32":
-                target = _centred(target, peaks[0].gaussian.mean)
+                target = _centred(target, peaks[0].gaussian)
+                if abs(peaks[0].height) > _TOO_LARGE_FOR_FLOAT32:
+                    peaks, starts = find_peaks(target, spread)
+                    target = _centred(target, peaks[0].gaussian)
             modes = scout(target, [peak.gaussian for peak in peaks])
             if _can_refine(target) and _quadrature_error(target, modes[:1]) > QUADRATURE_TOLERANCE:
                 target = _finer(target)
                 continue
             modes, sampled = settle(target, modes, settings.chains), target
             if study.has_effects:
-                sampled = replace(self._target(study, calibration), data=_like(self._target(study, calibration).data, target.data))
+                sampled = replace(
+                    self._target(study, calibration), data=_like(self._target(study, calibration).data, target.data)
+                )
                 sampled, modes = self._with_effects(study, sampled.named("effects"), modes, settings)
             monitor = Method(study.model, "monitored")
             posterior = sample(sampled, modes, settings, lambda positions: sampled.apply(monitor, positions))  # noqa: B023
@@ -161,13 +172,18 @@ class Inference:
                 return Explored(sampled, posterior, starts, error)
             target = _finer(target)
 
-    def _with_effects(self, study: Study, target: Target, pooled: list[Mode], settings: Settings) -> tuple[Target, list[Mode]]:
+    def _with_effects(
+        self, study: Study, target: Target, pooled: list[Mode], settings: Settings
+    ) -> tuple[Target, list[Mode]]:
         """Begin where the pooled fit settled, with everyone alike and small sds."""
         variables = study.model.variables[len(self.pooled.model.variables) :]
         is_effect = np.repeat([each.is_effect for each in variables], [each.site.size for each in variables])
-        starts = [mode.metric.linearised().extended(np.where(is_effect, 0, -1.5), np.where(is_effect, 1, 0.2)) for mode in pooled]
+        starts = [
+            mode.metric.linearised().extended(np.where(is_effect, 0, -1.5), np.where(is_effect, 1, 0.2))
+            for mode in pooled
+        ]
         if self.runner.precision == "float32":
-            target = _centred(target, starts[0].mean)
+            target = _centred(target, starts[0])
         return target, settle(target, scout(target, starts), settings.chains, _EFFECT_WINDOWS)
 
 
@@ -180,13 +196,21 @@ def require_something_to_fit(study: Study) -> None:
 
 def _only(data: Data, kept: list[bool]) -> Data:
     """The other tasks get no trials, which leaves the shapes, and so the compiled code, as they are."""
-    return data._replace(tasks=tuple(task._replace(statistics=task.statistics * keep) for task, keep in zip(data.tasks, kept, strict=True)))
+    return data._replace(
+        tasks=tuple(
+            task._replace(statistics=task.statistics * keep) for task, keep in zip(data.tasks, kept, strict=True)
+        )
+    )
 
 
-def _centred(target: Target, position: np.ndarray) -> Target:
-    centres = [np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float) for terms in _describe(target, position[None]).terms]
+def _centred(target: Target, near: Gaussian) -> Target:
+    """For float32: each cell's terms count from their values at a peak, so that large sums keep their digits."""
+    centres = [
+        np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float)
+        for terms in _describe(target, near.mean[None]).terms
+    ]
     tasks = tuple(task._replace(centre=centre) for task, centre in zip(target.data.tasks, centres, strict=True))
-    return replace(target, data=target.data._replace(tasks=tasks))
+    return replace(target, data=target.data._replace(tasks=tasks)).with_rounding(near)
 
 
 def _nodes(data: Data) -> int | None:
@@ -210,7 +234,7 @@ def _describe(target: Target, positions: np.ndarray) -> Any:
 
 
 def _quadrature_error(target: Target, modes: list[Mode]) -> float:
-    """The root mean square change in the log density of draws, when the nodes are doubled."""
+    """The root mean square change in the log density of draws, when the nodes are doubled, beyond rounding."""
     if not _nodes(target.data):
         return 0.0
     errors = []
@@ -218,4 +242,4 @@ def _quadrature_error(target: Target, modes: list[Mode]) -> float:
         positions, coarse = mode.draws.position.reshape(-1, len(mode.metric.centre)), mode.draws.log_density.ravel()
         some = np.linspace(0, len(coarse) - 1, _QUADRATURE_DRAWS).astype(int)
         errors.append(np.sqrt(np.mean((_describe(target, positions[some]).log_density - coarse[some]) ** 2)))
-    return float(np.max(errors))
+    return float(np.maximum(np.max(errors) - 2 * target.rounding, 0))

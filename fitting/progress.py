@@ -18,7 +18,9 @@ class Progress:
 
     def done(self, finished: int, total: int, began: float) -> None:
         left = (time.monotonic() - began) / max(finished, 1) * (total - finished)
-        self.status(f"fits: {finished:,} of {total:,}" + f", about {left // 60:.0f}:{left % 60:02.0f} left" * bool(finished))
+        self.status(
+            f"fits: {finished:,} of {total:,}" + f", about {left // 60:.0f}:{left % 60:02.0f} left" * bool(finished)
+        )
 
 
 class _OnStandardError(Progress):

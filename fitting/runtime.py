@@ -33,7 +33,8 @@ def find_devices(settings: Settings) -> list[Any]:
     except RuntimeError:
         extra = "cuda" if settings.device == "gpu" else "tpu"
         raise InputError(
-            f"device {settings.device!r} was asked for, and JAX finds none. It needs the hardware and the `{extra}` extra."
+            f"device {settings.device!r} was asked for, and JAX finds none. It needs the hardware and the "
+            f"`{extra}` extra."
         ) from None
 
 

@@ -25,7 +25,7 @@ class Stakes(NamedTuple):
 
 def social_utility(listener: Listener, values: ArrayLike, lambda_: ArrayLike) -> Float[Array, "utterance"]:
     """λ E_L(·|u)[V]."""
-    return lambda_ * expectation(listener, values)
+    return expectation(listener, values) * lambda_
 
 
 def stakes(

@@ -16,7 +16,10 @@ def main():
     for seed in range(5):
         with tempfile.TemporaryDirectory() as folder:
             tables.append(fitting.fit_variants(common.STUDY_B, folder, seed=seed, progress=False))
-        print(f"seed {seed}: in the reference's order: {list(tables[-1]['model']) == list(common.EVIDENCE_OF_LESIONS)}", flush=True)
+        print(
+            f"seed {seed}: in the reference's order: {list(tables[-1]['model']) == list(common.EVIDENCE_OF_LESIONS)}",
+            flush=True,
+        )
     table = pd.concat(tables)
     table["off"] = (table["log_evidence"] - table["model"].map(common.EVIDENCE_OF_LESIONS)).abs()
     summary = table.groupby("model", sort=False).agg(

@@ -22,8 +22,12 @@ from fitting.runtime import make_runner, use_compilation_cache
 def design(rng):
     states, utterances = list(range(rng.integers(3, 8))), [f"u{at}" for at in range(rng.integers(5, 15))]
     goals = [f"g{at}" for at in range(rng.integers(1, 5))]
-    norming = pd.DataFrame(itertools.product(utterances, states, [1], [40]), columns=["utterance", "state", "judgment", "count"])
-    production = pd.DataFrame(itertools.product(goals, states, ["u0"], [100]), columns=["goal", "state", "utterance", "count"])
+    norming = pd.DataFrame(
+        itertools.product(utterances, states, [1], [40]), columns=["utterance", "state", "judgment", "count"]
+    )
+    production = pd.DataFrame(
+        itertools.product(goals, states, ["u0"], [100]), columns=["goal", "state", "utterance", "count"]
+    )
     return fitting.Study.from_dict({
         "states": states,
         "utterances": utterances,
@@ -37,7 +41,12 @@ def mass_at_truth(inference, simulation):
     """The log mass of the region where chains settle when they start at the true values."""
     with numerics("float64"):
         sites = [variable.site for variable in simulation.study.model.variables]
-        truth = np.concatenate([np.ravel(biject_to(site.prior.distribution().support).inv(simulation.values[site.name][0])) for site in sites])
+        truth = np.concatenate(
+            [
+                np.ravel(biject_to(site.prior.distribution().support).inv(simulation.values[site.name][0]))
+                for site in sites
+            ]
+        )
     target = inference.main.target.named("truth")
     modes = settle(target, scout(target, [independent(truth, np.full(len(truth), 0.1))]), 4)
     return sample(target, modes, fitting.Settings(draws=500)).evidence.log
@@ -52,7 +61,10 @@ def main():
             inference = Inference(study, settings, runner).run()
             fit, gap = assemble(inference), inference.main.evidence.log - mass_at_truth(inference, simulation)
         shape = " × ".join(f"{len(study.layout.labels(dim))} {dim}s" for dim in ("state", "utterance", "goal"))
-        print(f"{shape}: converged {fit.trusted}, {len(fit.run['modes'])} modes, log mass over the truth's {gap:+.2f}", flush=True)
+        print(
+            f"{shape}: converged {fit.trusted}, {len(fit.run['modes'])} modes, log mass over the truth's {gap:+.2f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -13,8 +13,13 @@ from fitting.analysis.contrasts import element_draws
 
 def shuffled(path, rng):
     study = fitting.Study.load(path)
-    tables = {name: pd.read_csv(study.folder / task.file).sample(frac=1, random_state=rng) for name, task in study.spec.tasks.items()}
-    return fitting.Study.load(path, tables=tables, overrides={"utterances": rng.permutation(study.spec.utterances).tolist()})
+    tables = {
+        name: pd.read_csv(study.folder / task.file).sample(frac=1, random_state=rng)
+        for name, task in study.spec.tasks.items()
+    }
+    return fitting.Study.load(
+        path, tables=tables, overrides={"utterances": rng.permutation(study.spec.utterances).tolist()}
+    )
 
 
 def main():

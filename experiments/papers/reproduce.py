@@ -21,7 +21,12 @@ def fitted(name, variant=None):
 def mean_states(fit):
     table = fitting.fitted(fit, "states")
     conditions = list(table.columns[: table.columns.get_loc("state")])
-    means = table[["observed", "mean"]].mul(table["state"].astype(int), axis=0).groupby([table[each] for each in conditions]).sum()
+    means = (
+        table[["observed", "mean"]]
+        .mul(table["state"].astype(int), axis=0)
+        .groupby([table[each] for each in conditions])
+        .sum()
+    )
     print(f"r² over {len(means)} mean states: {r_squared(means['observed'], means['mean']):.3f}")
 
 
@@ -44,7 +49,9 @@ def main():
     table = fitting.fitted(fitted("degen2020")).query("utterance in ['big', 'blue', 'big blue']")
     print(f"r² over the {len(table)} true descriptions: {r_squared(table['observed'], table['mean']):.3f}")
     table = fitting.fitted(fitted("frank2016"))
-    choices = pd.read_csv(common.SHARED / "data/frank2016/choices.csv").merge(table[["matrix", "prior", "utterance", "object", "mean"]])
+    choices = pd.read_csv(common.SHARED / "data/frank2016/choices.csv").merge(
+        table[["matrix", "prior", "utterance", "object", "mean"]]
+    )
     shares = choices["count"] / choices.groupby("context")["count"].transform("sum")
     print(f"r over {len(choices)} proportions: {np.corrcoef(shares, choices['mean'])[0, 1]:.3f}")
 

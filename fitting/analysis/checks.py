@@ -21,9 +21,13 @@ def _grouped(fit: Fit, task: StoredTask, by: Sequence[str] | None) -> tuple[pd.D
     rows, of_option = task.long(), [task.option]
     parts = fit.run["study"].get("utterance_parts", [])
     if "utterance" in rows and set(parts) & set(by or []):
-        pieces = {label: re.split("[_ ]", label, maxsplit=max(len(parts) - 1, 1)) for label in rows["utterance"].unique()}
+        pieces = {
+            label: re.split("[_ ]", label, maxsplit=max(len(parts) - 1, 1)) for label in rows["utterance"].unique()
+        }
         for at, part in enumerate(parts):
-            rows[part] = rows["utterance"].map({label: [*[""] * len(parts), *each][at - len(parts)] for label, each in pieces.items()})
+            rows[part] = rows["utterance"].map(
+                {label: [*[""] * len(parts), *each][at - len(parts)] for label, each in pieces.items()}
+            )
         of_option += parts * (task.option == "utterance")
     by = [*task.conditions, *filter(None, [task.option])] if by is None else list(by)
     for column in (column for column in by if column not in rows):
@@ -39,7 +43,10 @@ def fitted(fit: Fit, task: str | None = None, by: Sequence[str] | None = None) -
     stored = fit.task(task)
     groups, average = _grouped(fit, stored, by)
     observed = stored.totals(stored.responses, stored.cell, stored.counts) @ average
-    return groups.assign(observed=observed, **estimates(stored.expected_totals(stored.distribution) @ average, fit.run["settings"]["interval"]))
+    return groups.assign(
+        observed=observed,
+        **estimates(stored.expected_totals(stored.distribution) @ average, fit.run["settings"]["interval"]),
+    )
 
 
 def predictive_check(

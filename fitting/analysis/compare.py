@@ -24,8 +24,14 @@ type Fits = Mapping[str, Fit | PathLike] | Sequence[Fit | PathLike]
 def named_fits(fits: Fits) -> dict[str, Fit]:
     """A folder goes by its name, or by its path if two share one."""
     if not isinstance(fits, Mapping):
-        names = [each.run["name"] or f"fit {at + 1}" if isinstance(each, Fit) else Path(each).resolve().name for at, each in enumerate(fits)]
-        names = [os.path.normpath(each) if names.count(name) > 1 and not isinstance(each, Fit) else name for name, each in zip(names, fits, strict=True)]
+        names = [
+            each.run["name"] or f"fit {at + 1}" if isinstance(each, Fit) else Path(each).resolve().name
+            for at, each in enumerate(fits)
+        ]
+        names = [
+            os.path.normpath(each) if names.count(name) > 1 and not isinstance(each, Fit) else name
+            for name, each in zip(names, fits, strict=True)
+        ]
         for name in (name for name in names if names.count(name) > 1):
             raise InputError(f"{name} is listed twice.")
         fits = dict(zip(names, fits, strict=True))
@@ -52,7 +58,9 @@ def loo(fit: Fit) -> pd.DataFrame:
         varies = np.ptp(task.log_likelihood, (0, 1)) > 1e-10
         scores = np.stack([task.log_likelihood[0, 0], *np.zeros((2, len(varies)))])
         if varies.any():
-            scores[:, varies] = array_stats.loo(task.log_likelihood[..., varies], chain_axis=0, draw_axis=1, r_eff=efficiency)
+            scores[:, varies] = array_stats.loo(
+                task.log_likelihood[..., varies], chain_axis=0, draw_axis=1, r_eff=efficiency
+            )
         tables.append(_observations(task).assign(task=task.name, elpd=scores[0], pareto_k=scores[1], p_loo=scores[2]))
     return pd.concat(tables, ignore_index=True)
 
@@ -72,17 +80,32 @@ def _paired(one: StoredTask, other: StoredTask) -> tuple[np.ndarray, np.ndarray]
     group = both.groupby(columns).ngroup().to_numpy()
     mine, theirs = np.split(group, [len(one.counts)])
     totals = [np.bincount(each, task.counts, group.max() + 1) for each, task in ((mine, one), (theirs, other))]
-    return (mine, theirs) if type(one.response) is type(other.response) and np.allclose(*totals, rtol=1e-12) else None
+    return (
+        (mine, theirs)
+        if type(one.response) is type(other.response) and np.allclose(totals[0], totals[1], rtol=1e-12)
+        else None
+    )
 
 
 def _refuse_other_data(fits: dict[str, Fit]) -> None:
     (first_name, first), *others = fits.items()
     for name, fit in others:
         pairs = list(zip(main_tasks(first), main_tasks(fit), strict=False))
-        pairs += [(task, fit.tasks[task.name]) for task in first.tasks.values() if task.is_calibration and task.name in fit.tasks]
+        pairs += [
+            (task, fit.tasks[task.name])
+            for task in first.tasks.values()
+            if task.is_calibration and task.name in fit.tasks
+        ]
         differing = [f"task {other.name}" for one, other in pairs if _paired(one, other) is None]
         if differing or len(main_tasks(first)) != len(main_tasks(fit)):
-            raise InputError(f"{first_name} and {name} were fitted to different data ({(differing or ['other tasks'])[0]}), so they cannot be compared.")
+            raise InputError(
+                f"{first_name} and {name} were fitted to different data "
+                f"({(differing or ['other tasks'])[0]}), so they cannot be compared."
+            )
+
+
+def _se_of_total(squares: float, total: float, trials: float) -> float:
+    return float(np.sqrt(max(0.0, squares * trials - total**2) / max(trials - 1, 1)))
 
 
 def _difference_se(fit: Fit, scores: pd.DataFrame, best: Fit, best_scores: pd.DataFrame) -> float:
@@ -96,7 +119,7 @@ def _difference_se(fit: Fit, scores: pd.DataFrame, best: Fit, best_scores: pd.Da
         (trials, mine, mine_squared), (_, theirs, theirs_squared) = moments
         squares += (mine_squared + theirs_squared - 2 * mine * theirs / trials).sum()
         total += (mine - theirs).sum()
-    return 0.0 if fit is best else float(np.sqrt(max(0.0, squares - total**2 / scores["count"].sum())))
+    return 0.0 if fit is best else _se_of_total(squares, total, scores["count"].sum())
 
 
 def _fit_to_cells(fits: dict[str, Fit]) -> dict[str, dict[str, float]]:
@@ -110,7 +133,10 @@ def _fit_to_cells(fits: dict[str, Fit]) -> dict[str, dict[str, float]]:
             keys = list(table.columns[: table.columns.get_loc("trials")])
             if keys and set(keys) <= set(tables[finest].columns):
                 table = tables[finest][[*keys, "observed"]].merge(table[[*keys, "mean"]], on=keys)
-            columns[name] |= {f"r2_{task.name}": r_squared(table["observed"], table["mean"]), f"noise_ceiling_{task.name}": ceiling}
+            columns[name] |= {
+                f"r2_{task.name}": r_squared(table["observed"], table["mean"]),
+                f"noise_ceiling_{task.name}": ceiling,
+            }
     return columns
 
 
@@ -129,7 +155,7 @@ def compare(fits: Fits) -> pd.DataFrame:
             "log_evidence": fit.run["log_evidence"],
             "log_evidence_se": fit.run["log_evidence_se"],
             "elpd_loo": elpds[name],
-            "elpd_loo_se": np.sqrt(counts @ (table["elpd"] - elpds[name] / counts.sum()) ** 2),
+            "elpd_loo_se": _se_of_total(counts @ table["elpd"] ** 2, elpds[name], counts.sum()),
             "elpd_diff": elpds[name] - elpds[best],
             "elpd_diff_se": _difference_se(fit, table, fits[best], scores[best]),
             "p_loo": table["p_loo"] @ counts,

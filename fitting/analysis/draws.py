@@ -26,7 +26,9 @@ def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray) -> Valu
     for variable in layout.variables:
         if (stored := group.data_vars.get(netcdf_name(variable.name))) is not None:
             labels = {netcdf_name(dim): labels_of(layout, dim) for dim in layout.dims[variable.name]}
-            if set(labels) != set(stored.dims[2:]) or any(set(each) - set(stored[dim].values) for dim, each in labels.items()):
+            if set(labels) != set(stored.dims[2:]) or any(
+                set(each) - set(stored[dim].values) for dim, each in labels.items()
+            ):
                 raise InputError(f"{variable.name} has other levels in the fit than in the study.")
             array = stored.sel(labels).transpose("chain", "draw", *labels).to_numpy()
             values[variable.name] = array.reshape(-1, *variable.shape)[draws]
@@ -48,7 +50,10 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
         declared = study.structure.parameters.get(name)
         try:
             array = written(value, [study.layout.labels(dim) for dim in study.layout.dims[name]])
-            array = in_range(array, declared.range if declared else "real" if variables[name].site.prior.bounds[0] < 0 else "positive")
+            array = in_range(
+                array,
+                declared.range if declared else "real" if variables[name].site.prior.bounds[0] < 0 else "positive",
+            )
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
         values[name] = np.broadcast_to(array, (count, *array.shape))
@@ -68,7 +73,9 @@ def completed(study: Study, values: Values, count: int, rng: np.random.Generator
 @jax.jit(static_argnums=0)
 def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
     samples = {}
-    for (_, site, *_), key in zip(model.variables, jax.random.split(jax.random.key(seed), len(model.variables)), strict=True):
+    for (_, site, *_), key in zip(
+        model.variables, jax.random.split(jax.random.key(seed), len(model.variables)), strict=True
+    ):
         prior = site.prior.distribution()
         samples[site.name] = prior.sample(key, site.shape[: len(site.shape) - len(prior.event_shape)])
     return model.filled(samples, data)
@@ -79,8 +86,14 @@ def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
     data = with_quadrature(study.data, FINE_PHI_NODES)
     with numerics("float64"):
         count = len(next(iter(values.values())))
-        drawn = [jax.device_get(_distributions(study.model, {name: each[at] for name, each in values.items()}, data)) for at in range(count)]
-    return {name: np.stack([each[at][counted.cell_rows] for each in drawn]) for at, (name, counted) in enumerate(study.counted.items())}
+        drawn = [
+            jax.device_get(_distributions(study.model, {name: each[at] for name, each in values.items()}, data))
+            for at in range(count)
+        ]
+    return {
+        name: np.stack([each[at][counted.cell_rows] for each in drawn])
+        for at, (name, counted) in enumerate(study.counted.items())
+    }
 
 
 @jax.jit(static_argnums=0)

@@ -32,7 +32,9 @@ def _short(label: object, most: int = 36) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def _panels(titles: Sequence[object], height: float = 1.25, below: float = 0.3, columns: int = 4) -> tuple[Figure, list[Any]]:
+def _panels(
+    titles: Sequence[object], height: float = 1.25, below: float = 0.3, columns: int = 4
+) -> tuple[Figure, list[Any]]:
     """Margins are set in inches: matplotlib's automatic layout would double the time."""
     columns = min(columns, len(titles))
     rows, width = math.ceil(len(titles) / columns), max(2.3 * columns, 4.0) + 0.4
@@ -59,8 +61,13 @@ def prior_and_posterior(posterior: pd.DataFrame, prior: pd.DataFrame) -> Figure:
         low, high = posterior[name].quantile([0.001, 0.999])
         reach = prior[name] if name in prior else posterior[name]
         margin = (high - low) / 2 + 1e-9
-        edges = np.linspace(min(low, max(low - margin, reach.min())), max(high, min(high + margin, reach.max())) + 1e-9, 41)
-        for draws, bins, style in ((posterior, edges, {"fill": True, "color": MODEL}), (prior, edges[::4], {"color": PRIOR, "lw": 1.5})):
+        edges = np.linspace(
+            min(low, max(low - margin, reach.min())), max(high, min(high + margin, reach.max())) + 1e-9, 41
+        )
+        for draws, bins, style in (
+            (posterior, edges, {"fill": True, "color": MODEL}),
+            (prior, edges[::4], {"color": PRIOR, "lw": 1.5}),
+        ):
             if name in draws:
                 panel.stairs(np.histogram(draws[name], bins)[0] / len(draws) / (bins[1] - bins[0]), bins, **style)
         panel.set_yticks([])
@@ -88,7 +95,9 @@ def by_condition(table: pd.DataFrame, keys: Sequence[str], measure: str) -> Figu
     parts = list(table.groupby(outer, sort=False))[:MAX_PANELS] if outer else [((), table)]
     ticks = [[_short(label, 18) for label in (part[inner] if inner else [""])][:MAX_TICKS] for _, part in parts]
     longest = max(len(label) for each in ticks for label in each)
-    titles = [", ".join(f"{column} {level}" for column, level in zip(outer, levels, strict=True)) for levels, _ in parts]
+    titles = [
+        ", ".join(f"{column} {level}" for column, level in zip(outer, levels, strict=True)) for levels, _ in parts
+    ]
     figure, panels = _panels(titles, below=0.35 + 0.045 * longest * (longest > 3))
     height = next(column for column in ("mean", "probability", "value") if column in table)
     for panel, (_, part), labels in zip(panels, parts, ticks, strict=True):
@@ -98,7 +107,9 @@ def by_condition(table: pd.DataFrame, keys: Sequence[str], measure: str) -> Figu
             panel.vlines(places, part["lower"], part["upper"], color=MODEL, lw=1.5)
         if "observed" in part:
             panel.plot(places, part["observed"], "o", color=DATA, ms=3.5, clip_on=False)
-        panel.set_xticks(places, labels, **({"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {}))
+        panel.set_xticks(
+            places, labels, **({"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {})
+        )
         panel.set(xlim=(-0.6, len(places) - 0.4), ylim=(0, 1), yticks=[0, 0.5, 1])
     figure.supylabel(measure, fontsize=8, x=0.01)
     return figure

@@ -48,8 +48,10 @@ def predict(
     chosen, at = structure.find_agent(task, "predict"), {key: as_list(value) for key, value in (at or {}).items()}
     output = structure.output(chosen)
     factors, reach = structure.graph.factors(output), structure.graph.reach(output)
-    structure.check_told(task, chosen, factors + reach, "predict")
-    levels = find_levels(structure, {}) | {name: known for name, known in study.layout.levels.items() if study.tasks and known}
+    structure.check_told(task, chosen, [*factors, "goal"], reach, "predict")
+    levels = find_levels(structure, {}) | {
+        name: known for name, known in study.layout.levels.items() if study.tasks and known
+    }
     levels |= {name: [str(each) for each in at.pop(name)] for name in list(at) if f"{name} values" in reach}
     for factor in (factor for factor in factors if not levels[factor]):
         raise InputError(f"{study.name}: no levels of {factor} are known. Give a value for each, or one for all.")
@@ -61,10 +63,14 @@ def predict(
     posterior = source.tree.children["posterior"] if isinstance(source, Fit) else None
     draws = {} if posterior is None else stored_values(posterior, layout, evenly(posterior, POSTERIOR_DRAWS))
     if missing := [variable.name for variable in layout.variables if variable.name not in draws]:
-        raise InputError(f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit.")
+        raise InputError(
+            f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit."
+        )
     data = with_quadrature(Data(layout.constants, layout.fills, ()), FINE_PHI_NODES)
     with numerics("float64"):
-        tables = np.asarray(_tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices))
+        tables = np.asarray(
+            _tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices)
+        )
     order = wiring.groups.find(grid.codes())
     tables = tables.reshape(len(tables), len(wiring.groups.keys), -1)[:, order].reshape(len(tables), -1)
     tables = tables if chosen.degree else np.exp(tables)
@@ -87,13 +93,17 @@ def _restructured(study: Study, values: Mapping[str, Any]) -> Structure:
     """Without tasks or individual effects, and with `values` fixed."""
     declared = study.structure.family.parameters
     fitted = {variable.name: ParameterSpec() for variable in study.model.variables}
-    entries = {name: replace(spec, varies=[]) for name, spec in (fitted | study.spec.parameters).items() if name in declared}
+    entries = {
+        name: replace(spec, varies=[]) for name, spec in (fitted | study.spec.parameters).items() if name in declared
+    }
     for name, value in values.items():
         name = "lambda" if name == "lambda_" else name
         dims = declared[name].dims if name in declared else ()
         labels = study.structure.axes[dims[0]] if dims else []
         by_condition = isinstance(value, Mapping) and all(find_label(key, labels) < 0 for key in value)
-        by = (study.structure.spec_of(name).by or ["condition"]) if by_condition else []
+        by = as_list(study.structure.spec_of(name).by) if by_condition else []
+        if by_condition and not (by and all(find_label(key, study.layout.levels[by[0]]) >= 0 for key in value)):
+            by = ["condition"]
         entries[name] = ParameterSpec(value=value, by=by)
     setup = replace(study.structure.setup, spec=replace(study.spec, tasks={}, parameters=entries))
     return Structure(setup, build_family(setup, study.source))
@@ -107,10 +117,15 @@ def _rows(layout: Layout, agent: Agent, grid: Groups) -> pd.DataFrame:
         raise InputError(f"the table would have {np.prod(shape):,} rows; the limit is {MAX_ROWS:,}.")
     group, *places = np.indices(shape).reshape(len(shape), -1)
     codes = {factor: each[group] for factor, each in grid.codes().items()}
-    rows = {", ".join(structure.factors[name].columns): np.array(labels_of(layout, name), object)[each] for name, each in codes.items()}
+    rows = {
+        ", ".join(structure.factors[name].columns): np.array(labels_of(layout, name), object)[each]
+        for name, each in codes.items()
+    }
     for axis, place in zip(agent.axes, places, strict=True):
         slots = structure.slots(axis)
-        rows[axis] = np.array([*labels_of(layout, axis), np.nan], object)[place if slots is None else slots[codes[structure.display or ""], place]]
+        rows[axis] = np.array([*labels_of(layout, axis), np.nan], object)[
+            place if slots is None else slots[codes[structure.display or ""], place]
+        ]
     return pd.DataFrame(rows).infer_objects()
 
 

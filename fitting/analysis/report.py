@@ -83,7 +83,10 @@ def _from_arviz(fit: Fit) -> dict[str, Any]:
     sensitive, scores = sensitivity(fit), None
     if sum(len(task.counts) for task in fit.tasks.values()) <= _LOO_UP_TO:
         table = loo(fit)
-        scores = {"elpd": table["elpd"] @ table["count"], "high_k": table["count"][table["pareto_k"] > HIGH_PARETO_K].sum()}
+        scores = {
+            "elpd": table["elpd"] @ table["count"],
+            "high_k": table["count"][table["pareto_k"] > HIGH_PARETO_K].sum(),
+        }
     bfmi = array_stats.bfmi(fit.tree["sample_stats/energy"].to_numpy()).min()
     return {"sensitive": sensitive[sensitive["diagnosis"] != ""], "loo": scores, "bfmi": bfmi}
 

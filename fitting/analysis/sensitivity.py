@@ -25,7 +25,10 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
     log_prior = fit.tree["prior_density/log_prior"]
     draws = element_draws(fit).loc[:, population_rows(fit).to_numpy()]
     values = draws.to_numpy().T.reshape(draws.shape[1], log_prior.sizes["chain"], -1)[:, :, log_prior["draw"]]
-    components = {"prior": log_prior.to_numpy(), "likelihood": sum(task.log_likelihood @ task.counts for task in fit.tasks.values())}
+    components = {
+        "prior": log_prior.to_numpy(),
+        "likelihood": sum(task.log_likelihood @ task.counts for task in fit.tasks.values()),
+    }
     table = pd.DataFrame({"parameter": draws.columns})
     for name, log_density in components.items():
         if np.ptp(log_density) < 1e-9:  # flat, so that a power changes nothing
@@ -35,7 +38,11 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
         lower, upper = (np.broadcast_to(each / each.sum(), values.shape) for each in weights)
         table[name] = array_stats.power_scale_sense(values, lower, upper, 1 / POWER, POWER)
     prior, likelihood = (table[name] >= SENSITIVE for name in components)
-    return table.assign(diagnosis=np.select([prior & likelihood, prior], ["prior and data may conflict", "the prior outweighs the data"], ""))
+    return table.assign(
+        diagnosis=np.select(
+            [prior & likelihood, prior], ["prior and data may conflict", "the prior outweighs the data"], ""
+        )
+    )
 
 
 def notices(fit: Fit) -> list[str]:
@@ -48,11 +55,16 @@ def notices(fit: Fit) -> list[str]:
     width = before[2] - before[0]
     unmoved = shared[(after[2] - after[0] > BARELY_MOVED * width) & (np.abs(after[1] - before[1]) < width / 8)]
     if len(unmoved):
-        found.append(f"The data barely moved {_listed(list(unmoved))} from the prior, so the estimate says little about people.")
+        found.append(
+            f"The data barely moved {_listed(list(unmoved))} from the prior, so the estimate says little about people."
+        )
     with np.errstate(invalid="ignore", divide="ignore"):
         correlations = np.atleast_2d(np.corrcoef(posterior.iloc[:: max(1, len(posterior) // 2000)].rank().T))
     strong = np.argwhere(np.triu(np.abs(correlations) > TRADES_OFF) & (owners[:, None] != owners))
-    pairs = [f"{posterior.columns[one]} with {posterior.columns[other]} ({correlations[one, other]:.2f})" for one, other in strong]
+    pairs = [
+        f"{posterior.columns[one]} with {posterior.columns[other]} ({correlations[one, other]:.2f})"
+        for one, other in strong
+    ]
     if pairs:
         found.append(f"These trade off, so read them together (rank correlations): {_listed(pairs)}.")
     return found

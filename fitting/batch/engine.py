@@ -11,7 +11,11 @@ from fitting.settings import Settings
 
 
 def run_many[T, R](
-    work: Callable[[Runner, T], R], items: Sequence[T], settings: Settings, progress: bool, batch_size: int | None = None
+    work: Callable[[Runner, T], R],
+    items: Sequence[T],
+    settings: Settings,
+    progress: bool,
+    batch_size: int | None = None,
 ) -> list[R]:
     """`work` on each item, several at a time, on one runner: fits of one shape share its compiled stages."""
     use_compilation_cache()

@@ -55,19 +55,31 @@ class BatchFolder:
 
     def begin(self, fingerprints: dict[str, str], settings: Settings, *, overwrite: bool) -> None:
         """Record the fits to come. Finished ones that were made otherwise are refused, unless `overwrite`."""
-        if self.path.exists() and not (self.path / ".locks").exists() and (self.path.is_file() or any(self.path.iterdir())):
+        if (
+            self.path.exists()
+            and not (self.path / ".locks").exists()
+            and (self.path.is_file() or any(self.path.iterdir()))
+        ):
             raise InputError(f"{self.path}: holds other files. Choose a new or empty folder.")
         with self.locked(INDEX):
             earlier = self.open(self.path).fits if (self.path / INDEX).exists() else {}
             folders = folder_names({**earlier, **fingerprints}) | {name: fit["folder"] for name, fit in earlier.items()}
-            self.fits = {name: {"folder": folders[name], "recipe": _recipe(each, settings)} for name, each in fingerprints.items()}
+            self.fits = {
+                name: {"folder": folders[name], "recipe": _recipe(each, settings)}
+                for name, each in fingerprints.items()
+            }
             for name, fit in self.fits.items():
                 if not overwrite and (run := self._run(name)) and run.get("batch") != fit["recipe"]:
                     changed = [key for key, value in fit["recipe"].items() if run.get("batch", {}).get(key) != value]
                     what = "the study or a table" if "fingerprint" in changed else ", ".join(changed)
-                    raise InputError(f"{self.folder(name)}: {what} has changed since this fit was made. Choose another folder, or pass --overwrite.")
+                    raise InputError(
+                        f"{self.folder(name)}: {what} has changed since this fit was made. Choose another "
+                        f"folder, or pass --overwrite."
+                    )
             with new_file(self.path / INDEX) as staged:
-                staged.write_text(json.dumps({"format_version": FORMAT_VERSION, "fits": self.fits}, indent=1), encoding="utf-8")
+                staged.write_text(
+                    json.dumps({"format_version": FORMAT_VERSION, "fits": self.fits}, indent=1), encoding="utf-8"
+                )
 
     def folder(self, name: str) -> Path:
         return self.path / self.fits[name]["folder"]
@@ -108,16 +120,27 @@ class BatchFolder:
             rows = [self._status(name, (errors or {}).get(name)) for name in self.fits]
             summary = pd.concat([self._summary(row) for row in rows], ignore_index=True)
             figures = [column for column in _NUMBERS if column in summary]
-            batch = Batch(pd.DataFrame(rows), summary[[*summary.columns.drop([*figures, "status"]), *figures, "status"]])
+            batch = Batch(
+                pd.DataFrame(rows), summary[[*summary.columns.drop([*figures, "status"]), *figures, "status"]]
+            )
             write_csv(batch.fits, self.path / "fits.csv")
             write_csv(batch.summary, self.path / "summary.csv")
         return batch
 
     def _status(self, name: str, error: str | None) -> dict[str, Any]:
-        row = {"fit": name, "folder": self.fits[name]["folder"], "status": "waiting", **dict.fromkeys(_FIGURES), "message": ""}
+        row = {
+            "fit": name,
+            "folder": self.fits[name]["folder"],
+            "status": "waiting",
+            **dict.fromkeys(_FIGURES),
+            "message": "",
+        }
         if run := self.finished(name):
             verdict = run["verdict"]
-            status = {"status": "converged" if verdict["trusted"] else "failed", "message": " ".join(verdict["problems"] + verdict["warnings"])}
+            status = {
+                "status": "converged" if verdict["trusted"] else "failed",
+                "message": " ".join(verdict["problems"] + verdict["warnings"]),
+            }
             return row | status | {key: run[key] for key in _FIGURES}
         if error or self._error_file(name).exists():
             return row | {"status": "error", "message": error or self._error_file(name).read_text(encoding="utf-8")}
@@ -127,6 +150,8 @@ class BatchFolder:
         table = pd.DataFrame({"parameter": [""], "mean": [float("nan")]})
         if row["status"] in ("converged", "failed"):
             types: Any = defaultdict(lambda: object, dict.fromkeys(_NUMBERS, float))
-            table = pd.read_csv(self.folder(row["fit"]) / "summary.csv", dtype=types, keep_default_na=False, na_values=[""])
+            table = pd.read_csv(
+                self.folder(row["fit"]) / "summary.csv", dtype=types, keep_default_na=False, na_values=[""]
+            )
         table.insert(0, "fit", row["fit"])
         return table.assign(status=row["status"])

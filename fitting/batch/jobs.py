@@ -39,7 +39,9 @@ def find_jobs(source: BatchSource, each: str | None = None) -> Jobs:
         jobs = _for_each(study, each) if each else _variants(study)
         each = None
     if each is not None:
-        jobs = {f"{name}, {level}": job for name, make in jobs.items() for level, job in _for_each(make(), each).items()}
+        jobs = {
+            f"{name}, {level}": job for name, make in jobs.items() for level, job in _for_each(make(), each).items()
+        }
     if not 0 < len(jobs) <= MAX_FITS:
         raise InputError(f"the batch has {len(jobs):,} fits, and may have from 1 to {MAX_FITS:,}.")
     return jobs
@@ -62,7 +64,9 @@ def _from_manifest(manifest: dict[str, Any], path: Path) -> Jobs:
         if not isinstance(entry, dict) or not isinstance(entry.get("study"), str):
             raise InputError(f'{name}: fits.{fit}: needs study = "FILE".')
         overrides = {key: value for key, value in entry.items() if key != "study"}
-        jobs[fit] = partial(lambda file, keys: Study.load(file, overrides=keys), path.parent / entry["study"], overrides)
+        jobs[fit] = partial(
+            lambda file, keys: Study.load(file, overrides=keys), path.parent / entry["study"], overrides
+        )
     return jobs
 
 
@@ -82,11 +86,15 @@ def _for_each(study: Study, column: str) -> Jobs:
         kept: dict[str, Table] = {}
         for name, by_level in rows.items():
             if level not in by_level:
-                raise InputError(f"{tables[name].name}: no row has {column} {level!r}. To share a task, rename its column.")
+                raise InputError(
+                    f"{tables[name].name}: no row has {column} {level!r}. To share a task, rename its column."
+                )
             kept[name] = tables[name].rows_at(by_level[level])
         return study.with_trials(kept)
 
-    levels = sorted({level for by_level in rows.values() for level in by_level}, key=lambda level: (natural_order(level), level))
+    levels = sorted(
+        {level for by_level in rows.values() for level in by_level}, key=lambda level: (natural_order(level), level)
+    )
     return {level: partial(subset, level) for level in levels}
 
 

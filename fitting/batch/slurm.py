@@ -49,9 +49,13 @@ def submit(
     if min(jobs, minutes, memory_gb, cpus) < 1 or gpus < 0:
         raise InputError("Slurm's jobs, minutes, memory and CPUs should each be at least 1, and GPUs at least 0.")
     if shutil.which("sbatch") is None:
-        raise InputError("Slurm was asked for, and `sbatch` is not on this machine. For another scheduler, use --shard.")
+        raise InputError(
+            "Slurm was asked for, and `sbatch` is not on this machine. For another scheduler, use --shard."
+        )
     source = Path(source).resolve() if isinstance(source, str | Path) else source
-    settings = {"device": "gpu"} | {key: value for key, value in settings.items() if value is not None} if gpus else settings
+    settings = (
+        {"device": "gpu"} | {key: value for key, value in settings.items() if value is not None} if gpus else settings
+    )
     fits = find_jobs(source, each)
     begin(fits, out, as_settings(settings), overwrite=overwrite)
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MAX_REQUEUES_AFTER_TIMEOUT)

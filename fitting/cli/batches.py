@@ -36,10 +36,14 @@ def batch(
     each: Annotated[str | None, Option(metavar="COLUMN", help="A fit for each value of this column.")] = None,
     shard: Annotated[str, Option(metavar="I/N", help="Take only the Ith of N parts, counting from 1.")] = "1/1",
     report: Report = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Redo fits whose study, tables or settings changed.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Redo fits whose study, tables or settings changed.")
+    ] = False,
     slurm: Annotated[int | None, Option(metavar="JOBS", help="Submit a Slurm array of this many jobs.")] = None,
     partition: Annotated[str | None, Option(help="Slurm's partition.")] = None,
-    minutes: Annotated[int | None, Option("--time", metavar="MINUTES", help="For each Slurm job.  [default: 60]")] = None,
+    minutes: Annotated[
+        int | None, Option("--time", metavar="MINUTES", help="For each Slurm job.  [default: 60]")
+    ] = None,
     memory_gb: Annotated[int | None, Option("--memory", metavar="GB", help="For each Slurm job.  [default: 4]")] = None,
     cpus: Annotated[int | None, Option(help="For each Slurm job.  [default: 2]")] = None,
     gpus: Annotated[int | None, Option(help="For each Slurm job.  [default: 0]")] = None,
@@ -71,9 +75,24 @@ def status(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a
 
 @app.command()
 @with_settings
-def variants(study: StudyFile, out: OutFolder, report: Report = False, overwrite: Overwrite = False, **settings: Any) -> None:
+def variants(
+    study: StudyFile, out: OutFolder, report: Report = False, overwrite: Overwrite = False, **settings: Any
+) -> None:
     """Fit a study and all its [variants], and compare them."""
     table = fitting.fit_variants(study, out, overwrite=overwrite, report=report, **settings)
-    show(table[["model", "trusted", "log_evidence", "log_evidence_se", "log_bayes_factor", "elpd_diff", "elpd_diff_se", "r2"]])
+    show(
+        table[
+            [
+                "model",
+                "trusted",
+                "log_evidence",
+                "log_evidence_se",
+                "log_bayes_factor",
+                "elpd_diff",
+                "elpd_diff_se",
+                "r2",
+            ]
+        ]
+    )
     print(f"See comparison.csv in {out}.")
     raise typer.Exit(0 if table["trusted"].all() else FAILED_CHECKS)

@@ -25,7 +25,9 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 Report = Annotated[bool, Option("--report/--no-report", help="Write report.html.")]
 Values = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="A parameter's value in TOML: alpha=4, omega=[0.3,0.1,0.6]. Repeatable."),
+    Option(
+        "--set", metavar="NAME=VALUE", help="A parameter's value in TOML: alpha=4, omega=[0.3,0.1,0.6]. Repeatable."
+    ),
 ]
 
 _SETTINGS = {
@@ -50,7 +52,9 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
     own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
     shared = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)])
+        inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, Option(help=text)]
+        )
         for name, (kind, text) in _SETTINGS.items()
     ]
     run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
@@ -62,7 +66,9 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(texts or []))
     except tomllib.TOMLDecodeError:
-        raise InputError(f"{' '.join(texts or [])}: write each as NAME=VALUE, once, such as alpha=4 or phi.social=0.3.") from None
+        raise InputError(
+            f"{' '.join(texts or [])}: write each as NAME=VALUE, once, such as alpha=4 or phi.social=0.3."
+        ) from None
 
 
 def show(table: "pd.DataFrame", out: Path | None = None) -> None:

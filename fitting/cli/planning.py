@@ -8,14 +8,15 @@ from typer import Option
 
 import fitting
 from fitting.cli.options import OutFolder, OutTable, Overwrite, StudyFile, Values, assignments, show, with_settings
-from fitting.files import check_output_folder, check_output_file, new_folder, write_csv
+from fitting.files import check_output_file, check_output_folder, new_folder, write_csv
 
 app = typer.Typer()
 
 _SIZE = "Participants in each main task or, if it has no such column, trials a cell."
 Size = Annotated[int | None, Option(help=_SIZE)]
 Posterior = Annotated[
-    Path | None, Option("--from", metavar="DIR", help="Draw parameters that are not --set from this fit, not the prior.")
+    Path | None,
+    Option("--from", metavar="DIR", help="Draw parameters that are not --set from this fit, not the prior."),
 ]
 Datasets = Annotated[int, Option(help="How many data sets to simulate.")]
 
@@ -54,7 +55,9 @@ def recover(
 ) -> None:
     """Fit simulated data sets, and show how well the true values come back."""
     check_output_folder(out, overwrite=overwrite, marker="recovery.csv")
-    table = fitting.recover(fitting.Study.load(study), size=size, datasets=datasets, **_truth(values, posterior), **settings)
+    table = fitting.recover(
+        fitting.Study.load(study), size=size, datasets=datasets, **_truth(values, posterior), **settings
+    )
     with new_folder(out, overwrite=overwrite, marker="recovery.csv") as staged:
         write_csv(table, staged / "recovery.csv")
         show(fitting.recovery_summary(table), staged / "summary.csv")
@@ -66,8 +69,12 @@ def recover(
 def power(
     study: StudyFile,
     sizes: Annotated[list[int], Option("--size", help=f"{_SIZE} Repeatable.")],
-    contrast: Annotated[tuple[str, str] | None, Option(metavar="FIRST SECOND", help="Such as 'phi[a]' 'phi[b]'.")] = None,
-    against: Annotated[list[str] | None, Option(metavar="VARIANT", help="A rival that the study must beat. Repeatable.")] = None,
+    contrast: Annotated[
+        tuple[str, str] | None, Option(metavar="FIRST SECOND", help="Such as 'phi[a]' 'phi[b]'.")
+    ] = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="VARIANT", help="A rival that the study must beat. Repeatable.")
+    ] = None,
     values: Values = None,
     posterior: Posterior = None,
     datasets: Datasets = 100,

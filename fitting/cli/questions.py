@@ -12,7 +12,9 @@ from fitting.cli.options import FitFolder, OutTable, show
 app = typer.Typer()
 
 Task = Annotated[str | None, Option(help="By default, the last task that is not for calibration.")]
-By = Annotated[list[str] | None, Option(metavar="COLUMN", help="A condition, the option or a part of the utterance. Repeatable.")]
+By = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A condition, the option or a part of the utterance. Repeatable.")
+]
 
 
 def _load(folder: Path) -> "fitting.Fit":
@@ -26,7 +28,9 @@ def _load(folder: Path) -> "fitting.Fit":
 def compare(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders of fits to the same data.")],
     out: OutTable = None,
-    folds: Annotated[int | None, Option(help="Also refit, leaving out this many folds of participants in turn.")] = None,
+    folds: Annotated[
+        int | None, Option(help="Also refit, leaving out this many folds of participants in turn.")
+    ] = None,
 ) -> None:
     """Evidence, Bayes factors, PSIS-LOO and r² of stored fits."""
     table = fitting.compare(folders)
@@ -36,7 +40,9 @@ def compare(
 @app.command()
 def contrast(
     folder: FitFolder,
-    first: Annotated[str | None, Argument(help="Such as 'phi[social]'. Leave out for every pair of conditions.")] = None,
+    first: Annotated[
+        str | None, Argument(help="Such as 'phi[social]'. Leave out for every pair of conditions.")
+    ] = None,
     second: Annotated[str | None, Argument()] = None,
     out: OutTable = None,
 ) -> None:
@@ -69,7 +75,9 @@ def criticise(
 @app.command()
 def report(
     folder: FitFolder,
-    export: Annotated[Path | None, Option(metavar="DIR", help="Instead, save its figures and LaTeX tables here.")] = None,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Instead, save its figures and LaTeX tables here.")
+    ] = None,
     figure_format: Annotated[str, Option("--format", help="Of exported figures: pdf, svg or png.")] = "pdf",
 ) -> None:
     """Write a stored fit's report.html."""

@@ -7,7 +7,17 @@ import typer
 from typer import Argument, Option
 
 import fitting
-from fitting.cli.options import FAILED_CHECKS, OutFolder, Overwrite, Report, StudyFile, Values, assignments, show, with_settings
+from fitting.cli.options import (
+    FAILED_CHECKS,
+    OutFolder,
+    Overwrite,
+    Report,
+    StudyFile,
+    Values,
+    assignments,
+    show,
+    with_settings,
+)
 from fitting.errors import InputError
 from fitting.files import check_output_folder
 
@@ -55,8 +65,12 @@ def predict(
     given: Annotated[list[str] | None, Option(metavar="COLUMN", help="What the agent is told. Repeatable.")] = None,
     asks: Annotated[str | None, Option(metavar="COLUMN", help="What it is asked.")] = None,
     values: Values = None,
-    at: Annotated[list[str] | None, Option(metavar="COLUMN=LEVEL", help="Keep this level, or set a predictor. Repeatable.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Also write a table (.csv, .tex) or a plot (.png, .pdf, .svg).")] = None,
+    at: Annotated[
+        list[str] | None, Option(metavar="COLUMN=LEVEL", help="Keep this level, or set a predictor. Repeatable.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a table (.csv, .tex) or a plot (.png, .pdf, .svg).")
+    ] = None,
 ) -> None:
     """An agent's predictions, at given parameters or from a fit."""
     levels: dict[str, list[str]] = {}

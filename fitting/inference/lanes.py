@@ -84,7 +84,7 @@ class LaneRunner(Runner):
                 raise
             self._widths[kind] //= 2
             return []
-        return [structure.unflatten(leaf[lane].copy() for leaf in leaves) for lane in range(len(inputs))]
+        return [jax.tree.unflatten(structure, [leaf[lane].copy() for leaf in leaves]) for lane in range(len(inputs))]
 
     def _width_that_fits(self, stage: Stage, example: Any) -> int:
         width = self._lanes_a_device
@@ -102,5 +102,7 @@ class LaneRunner(Runner):
     def _jit(self, stage: Stage) -> Any:
         lanes = self._sharding("lanes")
         # Each device loops by itself, so that it does not wait on another's longest trajectory.
-        sharded = jax.shard_map(jax.vmap(stage), mesh=lanes.mesh, in_specs=lanes.spec, out_specs=lanes.spec, check_vma=False)
+        sharded = jax.shard_map(
+            jax.vmap(stage), mesh=lanes.mesh, in_specs=lanes.spec, out_specs=lanes.spec, check_vma=False
+        )
         return jax.jit(sharded, in_shardings=lanes)

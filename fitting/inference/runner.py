@@ -80,7 +80,9 @@ class Runner:
             return jax.tree.map(np.asarray, self._program(stage, data, item)(data, item))
 
     def _sharding(self, *axes: str) -> jax.sharding.NamedSharding:
-        return jax.sharding.NamedSharding(jax.sharding.Mesh(np.array(self.devices), ("lanes",)), jax.sharding.PartitionSpec(*axes))
+        return jax.sharding.NamedSharding(
+            jax.sharding.Mesh(np.array(self.devices), ("lanes",)), jax.sharding.PartitionSpec(*axes)
+        )
 
     def _jit(self, stage: Stage) -> Any:
         return jax.jit(stage, in_shardings=self._sharding())

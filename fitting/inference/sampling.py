@@ -27,7 +27,7 @@ MAX_STORED_NUMBERS = 20_000_000
 
 def sample(target: Target, modes: list[Mode], settings: Settings, monitor: Monitor = lambda x: x) -> Posterior:
     """A mode that diverges or sticks starts again with smaller steps, and one that mixes slowly is split in two."""
-    gradients = STEPS_A_DRAW * settings.max_draws * settings.chains
+    gradients: float = STEPS_A_DRAW * settings.max_draws * settings.chains
     for splits in range(MAX_SPLITS + 1):
         sampler = _Sampler(target.named("split", splits), modes, settings, monitor, gradients)
         finer = sampler.run(may_split=splits < MAX_SPLITS)
@@ -40,7 +40,9 @@ def sample(target: Target, modes: list[Mode], settings: Settings, monitor: Monit
 class _Sampler:
     """Samples under one partition. `gradients` is what is left of the budget."""
 
-    def __init__(self, target: Target, modes: list[Mode], settings: Settings, monitor: Monitor, gradients: float) -> None:
+    def __init__(
+        self, target: Target, modes: list[Mode], settings: Settings, monitor: Monitor, gradients: float
+    ) -> None:
         self.target, self.settings, self.monitor, self.gradients = target, settings, monitor, gradients
         just_split = any(len(mode.draws.steps) == 1 for mode in modes)
         self.modes, self.partition = confine(target, modes, settings.chains, refit=just_split)
@@ -60,8 +62,14 @@ class _Sampler:
             diverging = Posterior(current).divergent_share > MAX_DIVERGENT_SHARE
             counts = {}
             for region, each in enumerate(current):
-                culprit = diverging and each.divergent_share > MAX_DIVERGENT_SHARE * max(1, 0.25 / max(each.weight, 1e-9))
-                if can_restart and each.mode.acceptance < MAX_ACCEPTANCE and (culprit or (each.weight >= MATTERS and each.sticks)):
+                culprit = diverging and each.divergent_share > MAX_DIVERGENT_SHARE * max(
+                    1, 0.25 / max(each.weight, 1e-9)
+                )
+                if (
+                    can_restart
+                    and each.mode.acceptance < MAX_ACCEPTANCE
+                    and (culprit or (each.weight >= MATTERS and each.sticks))
+                ):
                     self._restart_with_smaller_steps(region)
                     counts[region] = self.first
                 elif further := self._further_draws(each, self.gradients / len(current)):
@@ -81,7 +89,9 @@ class _Sampler:
         chains = self.settings.chains
         lengths = {region: self.sampled[region].length if region in self.sampled else 0 for region in counts}
         so_far = f", least ESS {self.sampled[0].ess:.0f}" if 0 in self.sampled else ""
-        self.target.progress(f"sampling: {chains} chains to {max(lengths[at] + counts[at] for at in counts):,} draws{so_far}")
+        self.target.progress(
+            f"sampling: {chains} chains to {max(lengths[at] + counts[at] for at in counts):,} draws{so_far}"
+        )
         legs = [
             leg._replace(partition=self.partition, region=region)
             for region, count in counts.items()
@@ -100,9 +110,13 @@ class _Sampler:
     def weighed(self) -> list[SampledMode]:
         for region, each in self.sampled.items():
             if np.isnan(each.evidence.log):
-                early, late = (take(each.mode.draws, part) for part in (np.s_[:, : each.length // 3], np.s_[:, each.length // 3 :]))
+                early, late = (
+                    take(each.mode.draws, part) for part in (np.s_[:, : each.length // 3], np.s_[:, each.length // 3 :])
+                )
                 proposal = each.mode._replace(draws=early).refitted().metric
-                evidence = bridge(self.target, late, proposal, PROPOSALS, self.partition if len(self.modes) > 1 else None, region)
+                evidence = bridge(
+                    self.target, late, proposal, PROPOSALS, self.partition if len(self.modes) > 1 else None, region
+                )
                 self.sampled[region] = each._replace(evidence=evidence)
         current = [self.sampled[region] for region in range(len(self.modes))]
         total = np.logaddexp.reduce([each.evidence.log for each in current])
@@ -136,4 +150,6 @@ class _Sampler:
         if len(each.mode.metric.centre) > DENSE_UP_TO:  # regions could not be weighed well enough for a split to help
             return False
         efficiency = each.ess / (each.length * self.settings.chains)
-        return self._wanted_length(each) > 3 * each.length and efficiency < (SLOW if each.length > FIRST_DRAWS else SLOW / 5)
+        return self._wanted_length(each) > 3 * each.length and efficiency < (
+            SLOW if each.length > FIRST_DRAWS else SLOW / 5
+        )

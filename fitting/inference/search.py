@@ -11,6 +11,8 @@ STARTS_A_ROUND = 128
 MAX_ROUNDS = 8
 MAX_PEAKS = 10
 EXAMINED_A_ROUND = 16
+MAX_POLISHES = 4
+MAX_WIDENING = 10.0  # at each polish, where the density is flat
 SAME_PEAK = 1.0  # in sds
 # In nats. A peak's height says little of its mass, and Laplace's approximation is off by several.
 HEIGHT_MARGIN = 60.0
@@ -69,20 +71,26 @@ def _add_new_peaks(target: Target, peaks: list[Peak], ends: np.ndarray, heights:
             continue
         examined += 1
         # A climb that stalled on bad scaling finishes once the local curvature is taken out.
-        rough = _laplace(target, spread._replace(mean=ends[index]), step=1e-3, widest=1e4)
-        (top,), (height,) = target.climb(rough.mean[None], rough)
-        if np.isfinite(height) and not any(peak.holds(top) for peak in peaks):
-            peaks.append(Peak(_laplace(target, rough._replace(mean=top), step=0.25, widest=10), float(height)))
+        near = _laplace(target, spread._replace(mean=ends[index]), step=1e-2)
+        for _ in range(MAX_POLISHES):
+            (top,), (height,) = target.climb(near.mean[None], near)
+            if is_known := not np.isfinite(height) or any(peak.holds(top) for peak in peaks):
+                break
+            before, near = near, _laplace(target, near._replace(mean=top), step=0.25)
+            if np.abs(np.log(near.scale / before.scale)).max() < 1:
+                break
+        if not is_known:
+            peaks.append(Peak(near, float(height)))
 
 
-def _laplace(target: Target, guess: Gaussian, step: float, widest: float) -> Gaussian:
+def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:
     """The Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes."""
     axes = np.eye(len(guess.mean))
     _, gradients = target.evaluate(guess.colour(step * np.concatenate([axes, -axes])))
     ahead, behind = np.split(guess.whiten_gradient(gradients), 2)
     curvature = (behind - ahead) / (2 * step)
     if not np.isfinite(curvature).all():
-        return guess
+        return _laplace(target, guess, step / 10) if step > 1e-4 else guess
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    sds = np.maximum(np.abs(values), widest**-2) ** -0.5
+    sds = np.maximum(np.abs(values), MAX_WIDENING**-2) ** -0.5
     return from_factor(guess.mean, guess._replace(mean=0.0).colour((vectors * sds).T))

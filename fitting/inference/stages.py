@@ -107,7 +107,11 @@ class Climb:
             return lax.cond(better, accept, lambda: now._replace(length=now.length / 4, steps=now.steps + 1))
 
         def worth_a_step(now: _Ascent) -> Array:
-            return (now.steps < max_steps) & (now.length * now.slope < -1e-5) & (jnp.isfinite(now.value) | (now.steps == 0))
+            return (
+                (now.steps < max_steps)
+                & (now.length * now.slope < -1e-5)
+                & (jnp.isfinite(now.value) | (now.steps == 0))
+            )
 
         def climb(start: Array) -> tuple[Array, Array, Array]:
             first = _Ascent(start, jnp.inf, jnp.nan * start, 0 * start, -1.0, 1.0, method.init(start), 0)
@@ -135,7 +139,7 @@ class BlockInput(NamedTuple):
     step_size: Any
     target_acceptance: Any  # 0 keeps the step size fixed
     depth: Any
-    count: Any
+    length: Any
     partition: Partition
     region: Any
     momenta: Any
@@ -174,19 +178,21 @@ class Block:
             tree_key = jax.random.wrap_key_data(item.keys[index], impl="threefry2x32")
             state = IntegratorState(now.position, item.momenta[index], -now.log_density, -now.gradient)
             depths = (item.depth, MAX_TREE_DEPTH)
-            tree = build_tree(leapfrog, euclidean_kinetic_energy, state, unit, step_size, tree_key, max_tree_depth=depths)
+            tree = build_tree(
+                leapfrog, euclidean_kinetic_energy, state, unit, step_size, tree_key, max_tree_depth=depths
+            )
             # NUTS is reversible, so refusing its moves out of a region samples the density within that region.
             position = item.metric.bent(item.metric.gaussian.colour(tree.z_proposal))[0]
             inside = item.partition.region(position[None])[0] == item.region
             proposal = (tree.z_proposal, -tree.z_proposal_grad, -tree.z_proposal_pe)
-            kept = (jnp.where(inside, new, old) for new, old in zip(proposal, now, strict=False))
+            point, gradient, value = (jnp.where(inside, new, old) for new, old in zip(proposal, now, strict=False))
             acceptance = tree.sum_accept_probs / tree.num_proposals
-            now = Draws(*kept, tree.z_proposal_energy, tree.num_proposals, acceptance, tree.diverging)
+            now = Draws(point, gradient, value, tree.z_proposal_energy, tree.num_proposals, acceptance, tree.diverging)
             adaptation = adapt(item.target_acceptance - acceptance, adaptation)
             step_size = jnp.where(adapting, jnp.exp(adaptation[0]), step_size)
             return now, adaptation, step_size, jax.tree.map(lambda all_, one: all_.at[index].set(one), draws, now)
 
         empty = jax.tree.map(lambda one: jnp.zeros((BLOCK_DRAWS, *one.shape), one.dtype), item.start)
         first = (item.start, start_adapting(jnp.log(item.step_size)), item.step_size, empty)
-        _, adaptation, _, draws = lax.fori_loop(0, item.count, transition, first)
+        _, adaptation, _, draws = lax.fori_loop(0, item.length, transition, first)
         return draws, jnp.where(adapting, jnp.exp(adaptation[1]), item.step_size)

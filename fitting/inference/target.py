@@ -1,6 +1,7 @@
 """A log density with its data: what plain Python calls to run the stages."""
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ class Leg(NamedTuple):
     start: Draws
     metric: Metric
     step_size: float
-    count: int
+    length: int
     label: tuple[object, ...]  # names the leg's random numbers
     target_acceptance: float = 0.0
     depth: int = MAX_TREE_DEPTH
@@ -69,6 +70,7 @@ class Target:
     data: Any
     identity: tuple[object, ...] = ()  # the seed and the fit's name
     progress: Callable[[str], None] = lambda _: None
+    rounding: float = 0.0  # the sd of the log density's rounding error, where that matters
 
     def named(self, *label: object) -> "Target":
         return replace(self, identity=(*self.identity, *label))
@@ -83,7 +85,9 @@ class Target:
         origin, unit = np.zeros(dimension), _unit(dimension)
         leg = Leg(_at_rest(origin, origin, 0.0), Metric.straight(unit), 1.0, 1, ())
         self.runner.prepare(Block(self.log_density), self.data, self._block_input(leg, leg.start, 0))
-        self.runner.prepare(Climb(self.log_density, self.runner.lockstep), self.data, (unit, np.zeros((STARTS_A_CHUNK, dimension)), 1))
+        self.runner.prepare(
+            Climb(self.log_density, self.runner.lockstep), self.data, (unit, np.zeros((STARTS_A_CHUNK, dimension)), 1)
+        )
 
     def prepare_apply(self, function: Callable[..., Any], dimension: int) -> None:
         self.runner.prepare(Apply(function, self.runner.lockstep), self.data, np.zeros((POINTS_A_CHUNK, dimension)))
@@ -96,6 +100,14 @@ class Target:
         """The log density, −∞ where it or its gradient is not finite, and its gradient."""
         return self._climb(positions, _unit(positions.shape[1]), 1)[1:]
 
+    def with_rounding(self, near: Gaussian) -> "Target":
+        """Measured as what the gradients fail to predict, between points far closer together than `near` is wide."""
+        points = near.colour(0.02 * self.rng("rounding").standard_normal((STARTS_A_CHUNK, len(near.mean))))
+        points = self.runner.cast(points).astype(float)
+        values, gradients = self.evaluate(points)
+        unexplained = values - ((gradients + gradients[0]) / 2 * (points - points[0])).sum(1)
+        return replace(self, rounding=min(1.0, float(np.nan_to_num(unexplained.std(), nan=1.0))))
+
     def states(self, positions: np.ndarray) -> list[Draws]:
         values, gradients = self.evaluate(positions)
         return [_at_rest(*each) for each in zip(positions, gradients, values, strict=True)]
@@ -107,21 +119,23 @@ class Target:
 
     def _climb(self, whitened: np.ndarray, metric: Gaussian, steps: int) -> Any:
         items = [(metric, chunk, steps) for chunk in _chunks(whitened, STARTS_A_CHUNK)]
-        return _unchunked(self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items), len(whitened))
+        return _unchunked(
+            self.runner.map(Climb(self.log_density, self.runner.lockstep), self.data, items), len(whitened)
+        )
 
     def advance(self, legs: Sequence[Leg]) -> list[tuple[Draws, float]]:
         """Each leg's draws and final step size."""
         blocks: list[list[Draws]] = [[] for _ in legs]
         step_sizes = [leg.step_size for leg in legs]
-        for done in range(0, max(leg.count for leg in legs), BLOCK_DRAWS):
-            active = {at: leg._replace(step_size=step_sizes[at]) for at, leg in enumerate(legs) if leg.count > done}
+        for done in range(0, max(leg.length for leg in legs), BLOCK_DRAWS):
+            active = {at: leg._replace(step_size=step_sizes[at]) for at, leg in enumerate(legs) if leg.length > done}
             items = [
                 self._block_input(leg, take(blocks[at][-1], -1) if done else leg.start, done)
                 for at, leg in active.items()
             ]
             results = self.runner.map(Block(self.log_density), self.data, items)
             for (at, leg), (draws, step_size) in zip(active.items(), results, strict=True):
-                draws = take(draws, slice(leg.count - done))
+                draws = take(draws, slice(leg.length - done))
                 blocks[at].append(Draws(*leg.metric.colour(*draws[:3]), *draws[3:]))
                 step_sizes[at] = float(step_size)
         return [(join(parts), step_size) for parts, step_size in zip(blocks, step_sizes, strict=True)]
@@ -132,9 +146,9 @@ class Target:
             Draws(*leg.metric.whiten(*start[:3]), *start[3:]),
             leg.metric,
             leg.step_size,
-            leg.target_acceptance,
+            leg.target_acceptance * math.erfc(self.rounding / 2),  # rounding refuses some moves at any step size
             leg.depth,
-            min(BLOCK_DRAWS, leg.count - done),
+            min(BLOCK_DRAWS, leg.length - done),
             leg.partition or Partition.among([leg.metric.gaussian], [0.0]),
             leg.region,
             rng.standard_normal((BLOCK_DRAWS, len(start.position))),

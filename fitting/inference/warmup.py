@@ -35,7 +35,9 @@ class Mode(NamedTuple):
         """One a chain. Further chains branch off from earlier draws of those that there are."""
         have, length = self.draws.log_density.shape
         ends = [(chain % have, -1 - chain // have * 7 % length) for chain in range(chains or have)]
-        return [Leg(take(self.draws, end), self.metric, self.step_size, count, (*label, at)) for at, end in enumerate(ends)]
+        return [
+            Leg(take(self.draws, end), self.metric, self.step_size, count, (*label, at)) for at, end in enumerate(ends)
+        ]
 
     def refitted(self) -> "Mode":
         every = -(-self.draws.log_density.size // _MAX_METRIC_DRAWS)
@@ -106,7 +108,10 @@ def split(mode: Mode) -> list[Mode]:
     low = score - score.mean() <= ordered[between.argmax()]
     if min(low.sum(), (~low).sum()) < 2 * _SEGMENT:
         return [mode]
-    halves = [mode._replace(draws=take(take(draws, side), None), log_mass=mode.log_mass + np.log(side.mean())) for side in (low, ~low)]
+    halves = [
+        mode._replace(draws=take(take(draws, side), None), log_mass=mode.log_mass + np.log(side.mean()))
+        for side in (low, ~low)
+    ]
     return [half.refitted() for half in halves]
 
 
@@ -120,7 +125,9 @@ def adapt(
 ) -> list[Mode]:
     """Run a window of draws in each mode, by its region, and tune its step size."""
     legs = [
-        leg._replace(target_acceptance=mode.acceptance, depth=depth, partition=partition, region=region * bool(partition))
+        leg._replace(
+            target_acceptance=mode.acceptance, depth=depth, partition=partition, region=region * bool(partition)
+        )
         for region, mode in modes.items()
         for leg in mode.legs(count, (region,), chains)
     ]

@@ -42,7 +42,11 @@ class Groups(NamedTuple):
         return len(self.keys) == np.prod(list(self.sizes.values()), dtype=float)
 
     def codes(self) -> dict[str, np.ndarray]:
-        return dict(zip(self.sizes, np.unravel_index(self.keys, list(self.sizes.values())), strict=True)) if self.sizes else {}
+        return (
+            dict(zip(self.sizes, np.unravel_index(self.keys, list(self.sizes.values())), strict=True))
+            if self.sizes
+            else {}
+        )
 
     def find(self, codes: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.searchsorted(self.keys, _ravel(self.sizes, codes))
@@ -69,7 +73,9 @@ class Graph(NamedTuple):
         step, known = self.steps[name], {*self.steps, *self.sources, *self.options}
         for argument, source in step.sources.items():
             if source not in known and argument not in step.optional:
-                raise InputError(f"the model's {name} needs {source!r}, which it lacks. {suggestion(source, sorted(known))}")
+                raise InputError(
+                    f"the model's {name} needs {source!r}, which it lacks. {suggestion(source, sorted(known))}"
+                )
         return {argument: source for argument, source in step.sources.items() if source in known}
 
     def reach(self, name: str) -> list[str]:
@@ -115,7 +121,9 @@ class Graph(NamedTuple):
                 else:
                     inputs.append(Input(argument, source, "gathered"))
                     indices[f"{name}.{argument}"] = index
-            options = tuple((arg, self.options[source]) for arg, source in self.inputs(name).items() if arg not in sources)
+            options = tuple(
+                (arg, self.options[source]) for arg, source in self.inputs(name).items() if arg not in sources
+            )
             plan.append(Node(name, self.steps[name].function, tuple(inputs), options))
         return Wiring(tuple(plan), indices, groups[output])
 
@@ -124,7 +132,9 @@ def run(plan: tuple[Node, ...], values: Mapping[str, Any], indices: Mapping[str,
     """`values` and every step's result. Whatever varies has its groups along the first axis."""
     values = dict(values)
     for node in plan:
-        shared = dict(node.options) | {each.argument: values[each.source] for each in node.inputs if each.how == "shared"}
+        shared = dict(node.options) | {
+            each.argument: values[each.source] for each in node.inputs if each.how == "shared"
+        }
         mapped = {each.argument: values[each.source] for each in node.inputs if each.how == "aligned"}
         for each in node.inputs:
             if each.how == "gathered":

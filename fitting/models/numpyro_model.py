@@ -21,7 +21,9 @@ def as_numpyro(model: Model, data: Data, tasks: Sequence[str]) -> Callable[..., 
         values = model.filled(samples, data)
         for name in data.fills:
             numpyro.deterministic(name, values[name])
-        for name, task, arrays, each in zip(tasks, model.tasks, data.tasks, model.distributions(values, data), strict=True):
+        for name, task, arrays, each in zip(
+            tasks, model.tasks, data.tasks, model.distributions(values, data), strict=True
+        ):
             categorical = isinstance(task.response, Categorical)
             numpyro.deterministic(f"{name}_predicted", jnp.exp(each) if categorical else each)
             if observed:

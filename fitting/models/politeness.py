@@ -82,14 +82,22 @@ def family(setup: Setup) -> Family:
         "goal_given_state": _goal_given_state,
         "mean_goal": Step(_mean_goal, belief="goal_given_utterance"),
         "mean_goal_given_state": Step(_mean_goal, belief="goal_given_state"),
-        "S2": Step(_S2, alpha2="alpha2" if "alpha2" in spec.parameters else "alpha", omega="omega" * (len(utilities) > 1)),
+        "S2": Step(
+            _S2, alpha2="alpha2" if "alpha2" in spec.parameters else "alpha", omega="omega" * (len(utilities) > 1)
+        ),
     }
     if "social" in utilities:
         steps["social"] = Step(rsa_jax.social_utility, listener="L1")
     if "presentational" in utilities:
         steps["presentational"] = Step(rsa_jax.presentational_utility, prior="state_prior")
     return Family(
-        axes={"state": states, "utterance": setup.utterances, "cost_class": list(classes), "utility": utilities, **goals.axes},
+        axes={
+            "state": states,
+            "utterance": setup.utterances,
+            "cost_class": list(classes),
+            "utility": utilities,
+            **goals.axes,
+        },
         parameters={
             "alpha": common.ALPHA,
             "alpha2": common.ALPHA,
@@ -172,7 +180,8 @@ def _equations(setup: Setup, utilities: tuple[str, ...]) -> dict[str, str]:
     bracket = " + ".join(f"ω_{name} " * (len(utilities) > 1) + terms[name] for name in utilities)
     return {
         "L0": common.literal_equation(setup),
-        "stakes": f"S1(u|s,{goal}) ∝ exp(α [{informing} log L0(s|u) + {pleasing} λ E_L0[V|u]] − {common.cost_term(setup)})",
+        "stakes": f"S1(u|s,{goal}) ∝ exp(α [{informing} log L0(s|u) + {pleasing} λ E_L0[V|u]] − "
+        "{common.cost_term(setup)})",
         "L1_told": f"L1(s|u,{goal}) ∝ S1(u|s,{goal}) P(s)",
         "goal_prior": f"L1(s,{goal}|u) ∝ S1(u|s,{goal}) P(s) P({goal})",
         "S2": f"S2(u|s) ∝ exp({alpha2} [{bracket}] − {common.cost_term(setup, alpha2)})",

@@ -34,7 +34,7 @@ class Prior:
         positional = [key for key, each in _signature(self.name).parameters.items() if each.kind != each.KEYWORD_ONLY]
         in_order = [key for key, _ in self.arguments] == positional[: len(self.arguments)]
         shown = [
-            f"{key}=" * (not in_order and at > 1 or key not in positional[at : at + 1]) + _numbers(value)
+            f"{key}=" * ((not in_order and at > 1) or key not in positional[at : at + 1]) + _numbers(value)
             for at, (key, value) in enumerate(self.arguments)
         ]
         return f"{self.name}({', '.join(shown)})"
@@ -50,8 +50,10 @@ def _numbers(value: Any) -> str:
 
 def _signature(name: str) -> inspect.Signature:
     made = getattr(dist, name)
-    signature = inspect.signature(made.__init__ if isinstance(made, type) else made)
-    return signature.replace(parameters=[p for p in signature.parameters.values() if p.name not in ("self", "validate_args")])
+    signature = inspect.signature(made.__init__ if inspect.isclass(made) else made)
+    return signature.replace(
+        parameters=[p for p in signature.parameters.values() if p.name not in ("self", "validate_args")]
+    )
 
 
 def _construct(name: str, arguments: dict[str, Any], *, validate: bool) -> dist.Distribution:

@@ -67,7 +67,9 @@ def family(setup: Setup) -> Family:
     has_prior = prior.value is None or "state_prior" in spec.parameters
     steps, agents, equations = common.recursion(setup, "object", "display_prior")
     steps |= {
-        "semantics": Step(_phrase_semantics if features else _listed_semantics, fidelity="fidelity" * (meanings != "boolean")),
+        "semantics": Step(
+            _phrase_semantics if features else _listed_semantics, fidelity="fidelity" * (meanings != "boolean")
+        ),
         "display_prior": Step(_display_prior, state_prior="state_prior" * has_prior),
         "utterance_cost": common.utterance_cost if paid else common.no_cost,
     }

@@ -206,7 +206,9 @@ class Respond:
     response: Response
     degree: bool
 
-    def __call__(self, table: Array, lapse: Any = None, slots: Any = None, positions: Any = None, **others: Any) -> Array:
+    def __call__(
+        self, table: Array, lapse: Any = None, slots: Any = None, positions: Any = None, **others: Any
+    ) -> Array:
         """`slots` marks a display's options. `positions` places the options on [0, 1], to respond with their mean."""
         if lapse is not None and self.degree:
             table = (1 - lapse) * table + lapse / 2

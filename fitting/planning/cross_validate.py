@@ -27,13 +27,17 @@ def _people(study: Study) -> dict[str, np.ndarray]:
         if not study.trials[name].has("participant"):
             raise InputError(f"{study.name}: task {name} has no `participant` column, so no one can be left out.")
         prefix = "" if study.spec.shared_participants else f"{at}:"
-        people[name] = study.trials[name].map("participant", lambda cell, prefix=prefix: prefix + label_key(cell), object)  # type: ignore[misc]
+        people[name] = prefix + study.trials[name].map("participant", label_key, object)
+            "participant", lambda cell, prefix=prefix: prefix + label_key(cell), object
+        )  # type: ignore[misc]
     if not people:
         raise InputError(f"{study.name}: has only calibration tasks.")
     return people
 
 
-def _held_out_scores(inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index) -> np.ndarray:
+def _held_out_scores(
+    inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index
+) -> np.ndarray:
     """Each person's log predictive density, of all their trials together.
 
     They are in the model with no trials, so their own effects are draws from the population.
@@ -48,8 +52,13 @@ def _held_out_scores(inference: Inference, whole: Study, people: dict[str, np.nd
                 counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
                 rows = np.flatnonzero((who >= 0) & (counts > 0))
                 if len(rows):
-                    theirs = csr_array((counts[rows], (np.arange(len(rows)), who[rows])), shape=(len(rows), len(held_out)))
-                    total += counted.log_likelihoods(terms[list(whole.tasks).index(name)], counted.observation[rows]) @ theirs
+                    theirs = csr_array(
+                        (counts[rows], (np.arange(len(rows)), who[rows])), shape=(len(rows), len(held_out))
+                    )
+                    total += (
+                        counted.log_likelihoods(terms[list(whole.tasks).index(name)], counted.observation[rows])
+                        @ theirs
+                    )
             parts.append(total)
         scores.append(np.log(mode.weight / len(positions)) + logsumexp(np.concatenate(parts), 0))
     return logsumexp(scores, 0)

@@ -11,8 +11,8 @@ from fitting.analysis.contrasts import element_draws, find_element
 from fitting.batch.engine import run_many
 from fitting.errors import InputError
 from fitting.inference.runner import Runner
-from fitting.planning.simulate import Simulation, resized, simulate
 from fitting.pipeline import require_something_to_fit
+from fitting.planning.simulate import Simulation, resized, simulate
 from fitting.results import Fit
 from fitting.results.verdict import element_names
 from fitting.settings import Settings
@@ -66,7 +66,9 @@ def recover(
 
 def recovery_summary(table: pd.DataFrame) -> pd.DataFrame:
     """By parameter: how often intervals cover the truth, their mean width, and the error of the median."""
-    rows = table.assign(width=table["upper"] - table["lower"], error=table["median"] - table["truth"], failed=~table["trusted"])
+    rows = table.assign(
+        width=table["upper"] - table["lower"], error=table["median"] - table["truth"], failed=~table["trusted"]
+    )
     return rows.groupby("parameter", sort=False, as_index=False).agg(
         coverage=("covered", "mean"),
         width=("width", "mean"),
@@ -116,11 +118,15 @@ def power(
         return bool(found and trusted), not trusted
 
     jobs = [(size, dataset) for size in designs for dataset in range(datasets)]
-    found, failed = np.array(run_many(work, jobs, chosen, progress)).reshape(len(designs), datasets, 2).transpose(2, 0, 1)
+    found, failed = (
+        np.array(run_many(work, jobs, chosen, progress)).reshape(len(designs), datasets, 2).transpose(2, 0, 1)
+    )
     # Two imagined hits and two misses (Agresti and Coull) keep the error above 0 when every data set agrees.
     adjusted = (found.sum(1) + 2) / (datasets + 4)
     errors = np.sqrt(adjusted * (1 - adjusted) / (datasets + 4))
-    return pd.DataFrame({"size": list(designs), "power": found.mean(1), "se": errors, "datasets": datasets, "failed": failed.sum(1)})
+    return pd.DataFrame(
+        {"size": list(designs), "power": found.mean(1), "se": errors, "datasets": datasets, "failed": failed.sum(1)}
+    )
 
 
 def _on_same_data(rival: Study, simulation: Simulation) -> Study:

@@ -86,7 +86,9 @@ def resized(study: Study, size: int | None) -> Study:
             _refuse_past_limit(len(frame) / (person.max() + 1) * size)
             theirs = np.split(np.argsort(person, kind="stable"), np.cumsum(np.bincount(person))[:-1])
             rows = [theirs[new % len(theirs)] for new in range(size)]
-            frame = frame.iloc[np.concatenate(rows)].assign(participant=np.repeat(np.arange(size) + 1, list(map(len, rows))))
+            frame = frame.iloc[np.concatenate(rows)].assign(
+                participant=np.repeat(np.arange(size) + 1, list(map(len, rows)))
+            )
         else:
             _refuse_past_limit(size * len(counted.cells))
             frame = frame[np.isin(counted.trial, counted.trial[counted.cells.index])].assign(count=size)
@@ -103,7 +105,10 @@ def _responded(study: Study, name: str, distribution: np.ndarray, rng: np.random
     if np.isneginf(distribution[np.unique(cell)]).all(-1).any():
         raise InputError(f"{table.name}: the model allows no response at all to some trials. Add a `lapse`.")
     responses = counted.model.response.simulate(distribution[cell], rng, totals)
-    frame, chosen = trial_frame(study, name).drop(columns="count", errors="ignore").iloc[rows], responses[:, 0].astype(int)
+    frame, chosen = (
+        trial_frame(study, name).drop(columns="count", errors="ignore").iloc[rows],
+        responses[:, 0].astype(int),
+    )
     match task.response_name:
         case "choice":
             frame[task.agent.asks] = counted.options[cell, chosen]
@@ -116,7 +121,11 @@ def _responded(study: Study, name: str, distribution: np.ndarray, rng: np.random
             frame["judgment"] = (low + (high - low) * responses[:, 0]).clip(low, high)
         case "points":
             trial, option = np.nonzero(counted.options[cell] != "")
-            shared = {"trial": trial + 1, task.agent.asks: counted.options[cell[trial], option], "judgment": responses[trial, option].astype(int)}
+            shared = {
+                "trial": trial + 1,
+                task.agent.asks: counted.options[cell[trial], option],
+                "judgment": responses[trial, option].astype(int),
+            }
             return _as_table(study, name, frame.iloc[trial].assign(**shared))
     if table.has("count"):
         frame = frame.groupby(list(frame.columns), observed=True).size().reset_index(name="count")

@@ -27,7 +27,13 @@ from fitting.study.parse import document_of
 POINTWISE_NUMBERS, POINTWISE_DRAWS = 4_000_000, (1000, 4000)
 DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS = 2_000_000, (200, 2000)
 _NUMBERS_AT_ONCE = 8_000_000
-_STATS = {"diverging": "diverging", "lp": "log_density", "energy": "energy", "n_steps": "steps", "acceptance_rate": "acceptance"}
+_STATS = {
+    "diverging": "diverging",
+    "lp": "log_density",
+    "energy": "energy",
+    "n_steps": "steps",
+    "acceptance_rate": "acceptance",
+}
 
 
 def assemble(inference: Inference) -> Fit:
@@ -74,13 +80,19 @@ def _pool(by_mode: list[np.ndarray], which: np.ndarray, draw: np.ndarray) -> np.
 
 
 def _pool_variables(by_mode: list[dict[str, Labelled]], which: np.ndarray, draw: np.ndarray) -> dict[str, Labelled]:
-    return {name: Labelled(dims, _pool([each[name].values for each in by_mode], which, draw)) for name, (dims, _) in by_mode[0].items()}
+    return {
+        name: Labelled(dims, _pool([each[name].values for each in by_mode], which, draw))
+        for name, (dims, _) in by_mode[0].items()
+    }
 
 
 def _dataset(study: Study, variables: Mapping[str, Labelled]) -> xr.Dataset:
     chains, draws = next(iter(variables.values())).values.shape[:2]
     coords = {netcdf_name(dim): labels_of(study.layout, dim) for each in variables.values() for dim in each.dims}
-    arrays = {netcdf_name(name): (("chain", "draw", *map(netcdf_name, dims)), values) for name, (dims, values) in variables.items()}
+    arrays = {
+        netcdf_name(name): (("chain", "draw", *map(netcdf_name, dims)), values)
+        for name, (dims, values) in variables.items()
+    }
     return xr.Dataset(arrays, {"chain": np.arange(chains), "draw": np.arange(draws), **coords})
 
 
@@ -99,18 +111,34 @@ def _tasks(inference: Inference, positions: np.ndarray) -> dict[str, xr.Dataset]
     width = sum(each.data.statistics.size for each in counted)
     every = _stride(len(flat), width, DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS)
     pointwise, distributions, log_priors = [[] for _ in counted], [[] for _ in counted], []  # type: ignore[var-annotated]
-    at_once = max(128, _NUMBERS_AT_ONCE // max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in counted)) // 128 * 128)
+    at_once = max(
+        128,
+        _NUMBERS_AT_ONCE
+        // max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in counted))
+        // 128
+        * 128,
+    )
     for start in range(0, len(flat), at_once):
         described = inference.describe(flat[start : start + at_once])
         log_priors.append(described.log_prior)
         for at, each in enumerate(counted):
             pointwise[at].append(each.log_likelihoods(described.terms[at], observed[at]))
-            distributions[at].append(described.distributions[at][-start % every :: every, each.cell_rows].astype(np.float32))
+            distributions[at].append(
+                described.distributions[at][-start % every :: every, each.cell_rows].astype(np.float32)
+            )
     coords = {"chain": np.arange(chains), "draw": draws}
-    groups = {"prior_density": xr.Dataset({"log_prior": (("chain", "draw"), np.concatenate(log_priors).reshape(chains, -1))}, coords)}
+    groups = {
+        "prior_density": xr.Dataset(
+            {"log_prior": (("chain", "draw"), np.concatenate(log_priors).reshape(chains, -1))}, coords
+        )
+    }
     for at, (task, each, kept) in enumerate(zip(study.tasks.values(), counted, observed, strict=True)):
         cells = each.cells.reset_index(drop=True).astype(str)
-        varies = [name for name in task.factors if any(name in study.layout.dims[v.name][:1] for v in study.model.variables if v.is_effect)]
+        varies = [
+            name
+            for name in task.factors
+            if any(name in study.layout.dims[v.name][:1] for v in study.model.variables if v.is_effect)
+        ]
         about = {
             "name": task.name,
             "response": task.response_name,
@@ -125,7 +153,10 @@ def _tasks(inference: Inference, positions: np.ndarray) -> dict[str, xr.Dataset]
             "cell": ("observation", each.cell[kept]),
             "response": (("observation", "part"), each.responses[kept]),
             "count": ("observation", each.counts[kept]),
-            "trial_log_likelihood": (("chain", "draw", "observation"), np.concatenate(pointwise[at]).reshape(chains, len(draws), -1)),
+            "trial_log_likelihood": (
+                ("chain", "draw", "observation"),
+                np.concatenate(pointwise[at]).reshape(chains, len(draws), -1),
+            ),
             "distribution": (("sample", "cells_row", "term"), np.concatenate(distributions[at])),
         }
         groups[f"task_{at}"] = xr.Dataset(arrays, coords, {"task": json.dumps(about)})
@@ -176,10 +207,14 @@ def _run(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
         "equations": equations(study),
         "priors": priors(study).to_dict("records"),
         "data": tasks,
-        "calibrated": sorted({name for task in study.tasks.values() if task.is_calibration for name in task.reach} & set(study.layout.dims)),
+        "calibrated": sorted(
+            {name for task in study.tasks.values() if task.is_calibration for name in task.reach}
+            & set(study.layout.dims)
+        ),
         "fingerprint": study.fingerprint(),
         "seed": int(inference.settings.seed),
-        "settings": json.loads(json.dumps(dataclasses.asdict(inference.settings), default=int)) | {"precision": inference.runner.precision},
+        "settings": json.loads(json.dumps(dataclasses.asdict(inference.settings), default=int))
+        | {"precision": inference.runner.precision},
         "versions": versions | {"python": platform.python_version()},
         "device": {"platform": device.platform, "kind": device.device_kind, "count": len(inference.runner.devices)},
         "starts": inference.main.starts,

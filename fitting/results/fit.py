@@ -14,6 +14,7 @@ from fitting.results.frames import decode_frame
 from fitting.results.stored_task import StoredTask
 from fitting.study import Study
 from fitting.study.parse import parse_study
+from fitting.study.prepare import Dropped
 
 FORMAT_VERSION = 1
 MARKER = "run.json"
@@ -26,7 +27,7 @@ class Fit:
     def __init__(self, tree: xr.DataTree, study: Study | None = None) -> None:
         self.tree, self._study = tree, study
         self.run: dict[str, Any] = json.loads(tree.attrs["run"])
-        self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])  # type: ignore[arg-type]
+        self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
 
     @classmethod
     def load(cls, folder: PathLike) -> "Fit":
@@ -51,8 +52,9 @@ class Fit:
 
     def save(self, folder: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
         """All the files or none. The report comes last, so that no fault in it can lose a fit."""
-        # HDF5 cannot recover from a full disk, so it writes to memory.
-        netcdf = self.tree.to_netcdf(engine="h5netcdf")
+        # HDF5 cannot recover from a full disk, so it writes to memory. The view that xarray returns is copied,
+        # because Python 3.12.1 crashes on collecting one from a traceback.
+        netcdf = bytes(self.tree.to_netcdf(engine="h5netcdf"))
         with new_folder(folder, overwrite=overwrite, marker=MARKER, owned=FILES) as staged:
             (staged / "posterior.nc").write_bytes(netcdf)
             (staged / "summary.csv").write_text(csv_text(self.summary), encoding="utf-8")
@@ -87,7 +89,11 @@ class Fit:
             f"largest R-hat {run['max_r_hat'] or float('nan'):.3f}, least bulk ESS {run['min_ess_bulk'] or 0:,.0f}, "
             f"{draws:,} draws of which {divergences} divergent"
         )
-        return f"The fit converged ({figures})." if self.trusted else f"The fit failed its checks: do not report it ({figures})."
+        return (
+            f"The fit converged ({figures})."
+            if self.trusted
+            else f"The fit failed its checks: do not report it ({figures})."
+        )
 
     @cached_property
     def tasks(self) -> dict[str, StoredTask]:
@@ -107,9 +113,13 @@ class Fit:
         """Rebuilt from the stored tables if need be, which runs the code of a user's own model."""
         if self._study is None:
             stored = self.tree["tables"]
-            tables = {name: decode_frame(stored[f"table_{at}"]) for at, name in enumerate(json.loads(stored.attrs["names"]))}  # type: ignore[arg-type]
+            tables = {
+                name: decode_frame(stored[f"table_{at}"]) for at, name in enumerate(json.loads(stored.attrs["names"]))
+            }
             spec = parse_study(json.loads(stored.attrs["study"]), self.run["study_file"])
-            self._study = Study(spec, name=self.run["study_file"], tables=tables, source=stored.attrs["model_source"] or None)
+            self._study = Study(
+                spec, name=self.run["study_file"], tables=tables, source=stored.attrs["model_source"] or None
+            )
         return self._study
 
     def __str__(self) -> str:
@@ -118,15 +128,20 @@ class Fit:
         rows = self.summary.assign(parameter=element_names(self.summary))
         large = self.summary.groupby("parameter")["mean"].transform("size") > 16
         table = rows.loc[~large | large.all(), ["parameter", "mean", "sd", "lower", "upper", "r_hat", "ess_bulk"]]
-        text = table.set_index("parameter").rename_axis(None).to_string(
-            float_format="{:.3f}".format, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80
+        text = (
+            table.set_index("parameter")
+            .rename_axis(None)
+            .to_string(float_format="{:.3f}".format, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80)
         )
         omitted = ", ".join(self.summary["parameter"][large & ~large.all()].unique())
         dropped = [
-            f"\n{name}: {each['reason']}: dropped {each['rows']:,} row{'s' * (each['rows'] != 1)}"
-            for name, task in self.run["data"].items()
-            for each in task["dropped"]
+            f"\n{name}: {Dropped(**each)}" for name, task in self.run["data"].items() for each in task["dropped"]
         ]
-        return f"{text}\n" + f"(The summary also has {omitted}.)\n" * bool(omitted) + "".join(dropped) + f"\n{self.verdict}"
+        return (
+            f"{text}\n"
+            + f"(The summary also has {omitted}.)\n" * bool(omitted)
+            + "".join(dropped)
+            + f"\n{self.verdict}"
+        )
 
     __repr__ = __str__

@@ -23,8 +23,8 @@ def encode_frame(frame: pd.DataFrame, name: str) -> "xr.Variable":
     return xr.Variable((f"{name}_row", f"{name}_column"), small, {"labels": described})
 
 
-def decode_frame(stored: "xr.DataArray") -> pd.DataFrame:
-    described, codes = json.loads(stored.attrs["labels"]), stored.to_numpy()
+def decode_frame(stored: "xr.DataArray | xr.DataTree") -> pd.DataFrame:
+    described, codes = json.loads(stored.attrs["labels"]), np.asarray(stored)
     columns = {}
     for position, values in enumerate(described["values"]):
         column = pd.Series(np.array([*values, np.nan], object)[codes[:, position]], dtype=object)

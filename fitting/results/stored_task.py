@@ -21,8 +21,8 @@ class StoredTask:
         self.is_calibration: bool = about["calibration"]
         self.option: str | None = about["option"]
         self.response = RESPONSES[about["response"]](about["size"])
-        self.cells = decode_frame(stored["cells"])  # type: ignore[arg-type]
-        self.options = decode_frame(stored["options"]).to_numpy()  # type: ignore[arg-type]
+        self.cells = decode_frame(stored["cells"])
+        self.options = decode_frame(stored["options"]).to_numpy()
         self.individual: list[str] = about["individual"]
         self.conditions = [column for column in self.cells if column not in self.individual]
         self.cell, self.responses, self.counts = (stored[name].to_numpy() for name in ("cell", "response", "count"))

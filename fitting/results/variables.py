@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
-from fitting.inference.runner import numerics
 from fitting.inference.posterior import SampledMode
+from fitting.inference.runner import numerics
 from fitting.models.effects import Shift
 from fitting.spec import as_list
 from fitting.study import Study
@@ -37,7 +37,9 @@ def variables_of(study: Study, mode: SampledMode) -> dict[str, Labelled]:
     for name in layout.parameters:
         for column in as_list(study.structure.spec_of(name).varies):
             sd, standard = variables[f"{name}_sd_{column}"].values, effects[f"{name}_z_{column}"]
-            variables[f"{name}_{column}"] = _individual(study, name, column, variables.get(name), sd[:, :, None] * standard)
+            variables[f"{name}_{column}"] = _individual(
+                study, name, column, variables.get(name), sd[:, :, None] * standard
+            )
     return variables
 
 
@@ -76,13 +78,20 @@ def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]]) -> pd.Dat
 def estimates(draws: np.ndarray, interval: float) -> dict[str, Any]:
     """Of draws along the first axis, with an equal-tailed interval."""
     lower, median, upper = np.quantile(draws, [(1 - interval) / 2, 0.5, (1 + interval) / 2], axis=0)
-    return {"mean": draws.mean(0), "sd": draws.std(0, ddof=1), "median": median, "lower": lower, "upper": upper, "interval": interval}
+    return {
+        "mean": draws.mean(0),
+        "sd": draws.std(0, ddof=1),
+        "median": median,
+        "lower": lower,
+        "upper": upper,
+        "interval": interval,
+    }
 
 
 def summarise(
     study: Study,
     pooled: Mapping[str, Labelled],
-    modes: list[tuple[SampledMode, Mapping[str, Labelled]]],
+    modes: Sequence[tuple[SampledMode, Mapping[str, Labelled]]],
     interval: float,
 ) -> pd.DataFrame:
     """Estimates from the pooled draws; diagnostics from each mode's own chains."""
@@ -92,15 +101,22 @@ def summarise(
 
     draws = flat(pooled)
     columns = estimates(draws.reshape(-1, draws.shape[-1]), interval)
-    r_hats, inverse_bulk, inverse_tail, error = [], 0.0, 0.0, 0.0
+    r_hats, (inverse_bulk, inverse_tail, error) = [], np.zeros((3, draws.shape[-1]))
     for mode, variables in modes:
         values = flat(variables)
         own = mode.values.shape[-1]  # the engine has diagnosed these
-        r_hat, bulk = np.hstack([mode.diagnostics, diagnose(values[..., own:])]) if own < values.shape[-1] else mode.diagnostics
+        r_hat, bulk = (
+            np.hstack([mode.diagnostics, diagnose(values[..., own:])]) if own < values.shape[-1] else mode.diagnostics
+        )
         of_mean, tail = mean_and_tail_ess(values)
         r_hats.append(r_hat)
         inverse_bulk, inverse_tail = inverse_bulk + mode.weight**2 / bulk, inverse_tail + mode.weight**2 / tail
         from_weight = (mode.evidence.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(modes) > 1 else 0
         error = error + mode.weight**2 * (values.var((0, 1)) / of_mean + from_weight)
-    columns |= {"r_hat": np.max(r_hats, 0), "ess_bulk": 1 / inverse_bulk, "ess_tail": 1 / inverse_tail, "mcse_mean": np.sqrt(error)}
+    columns |= {
+        "r_hat": np.max(r_hats, 0),
+        "ess_bulk": 1 / inverse_bulk,
+        "ess_tail": 1 / inverse_tail,
+        "mcse_mean": np.sqrt(error),
+    }
     return element_index(study.layout, {name: each.dims for name, each in pooled.items()}).assign(**columns)

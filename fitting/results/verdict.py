@@ -55,7 +55,8 @@ def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) ->
     if failed & {"divergences", "sticking"}:
         diverged = f"{posterior.divergent_share:.1%} of the sampler's moves diverged"
         found.append(
-            f"{diverged if 'divergences' in failed else 'The chains stalled at an edge'}: the sampler could not enter part of the posterior, so the estimates "
+            f"{diverged if 'divergences' in failed else 'The chains stalled at an edge'}: the sampler could "
+            f"not enter part of the posterior, so the estimates "
             "may be biased. Narrow the priors of the parameters whose intervals are widest."
         )
     if max(each.weight * (1 - each.weight) * each.evidence.se for each in posterior.modes) > MAX_WEIGHT_ERROR:
@@ -79,14 +80,18 @@ def _about_modes(inference: Inference, names: np.ndarray) -> list[str]:
     gaps = (np.abs(means - means[0]) / (sds + sds[0] + 1e-300)).max(0)
     if gaps.max() > APART:  # the engine also divides one wide mode, to sample it faster
         telling = int(gaps.argmax())
-        shares = "; ".join(f"{each.weight:.0%} near {mean[telling]:.3g}" for each, mean in zip(modes, means, strict=True))
+        shares = "; ".join(
+            f"{each.weight:.0%} near {mean[telling]:.3g}" for each, mean in zip(modes, means, strict=True)
+        )
         found.append(
             f"The posterior's mass is shared by {len(modes)} modes, which differ most in {names[telling]}: {shares}. "
             "The draws hold each in proportion, and a mean may fall between them. Report them apart, or choose "
             "priors that rule out the ones that make no sense."
         )
     if len(modes) == MAX_MODES or inference.main.starts == MAX_ROUNDS * STARTS_A_ROUND:
-        found.append("The posterior has so many modes that some may have been missed. Fix a parameter or narrow the priors.")
+        found.append(
+            "The posterior has so many modes that some may have been missed. Fix a parameter or narrow the priors."
+        )
     return found
 
 

@@ -50,9 +50,7 @@ def task_lines(study: "Study", name: str) -> list[str]:
         + "; calibration" * task.is_calibration,
         f"{counted.counts.sum():,.10g} trials{people}, in {len(counted.cells):,} cells",
     ]
-    for reason, rows, lost in study.dropped[name]:
-        lines.append(f"{reason}: dropped {rows:,} row{'s' * (rows != 1)}" + f" and {lost:,} of the people" * bool(lost))
-    return lines
+    return [*lines, *map(str, study.dropped[name])]
 
 
 def unused(study: "Study") -> list[str]:
@@ -66,7 +64,10 @@ def _count_table(study: "Study", name: str) -> str:
     if study.tasks[name].response_name not in ("choice", "yes_no", "rating") or counts[response].nunique() > 12:
         counts, response = counts.assign(all="trials"), "all"
     wide = counts.assign(row="").pivot_table("count", conditions or "row", response, "sum", fill_value=0, sort=True)
-    return wide.to_string(max_rows=_COUNT_ROWS if len(wide) > 2 * _COUNT_ROWS else None, float_format=lambda n: np.format_float_positional(n, 6, trim="-"))
+    return wide.to_string(
+        max_rows=_COUNT_ROWS if len(wide) > 2 * _COUNT_ROWS else None,
+        float_format=lambda n: np.format_float_positional(n, 6, trim="-"),
+    )
 
 
 def describe(study: "Study") -> str:

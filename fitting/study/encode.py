@@ -49,8 +49,12 @@ def count_trials(
     places = [np.broadcast_to(wiring.groups.find(codes), len(table))]
     places += [_slots(structure, table, axis, display) for axis in task.cell_axes]
     shape = (len(wiring.groups.keys), *map(structure.size, task.cell_axes))
-    distinct, cell_first_row, cell = np.unique(np.ravel_multi_index(places, shape), return_index=True, return_inverse=True)
-    option = _slots(structure, table, task.agent.asks, display) if task.response.over_options else np.zeros(len(table), int)
+    distinct, cell_first_row, cell = np.unique(
+        np.ravel_multi_index(places, shape), return_index=True, return_inverse=True
+    )
+    option = (
+        _slots(structure, table, task.agent.asks, display) if task.response.over_options else np.zeros(len(table), int)
+    )
 
     response, counts, trial = task.response, trial_counts(table), np.arange(len(table))
     if task.response_name == "points":
@@ -70,8 +74,15 @@ def count_trials(
     statistics = np.zeros((np.prod(shape) if dense else len(distinct), response.statistics(responses[:1]).shape[1]))
     for start in range(0, len(first_row), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        np.add.at(statistics, cell_rows[cell[first_row[part]]], totals[part, None] * response.statistics(responses[first_row[part]]))
-    cells = {axis: np.array(structure.axes[axis], object)[table.codes(axis, structure.axes[axis])[cell_first_row]] for axis in task.cell_axes}
+        np.add.at(
+            statistics,
+            cell_rows[cell[first_row[part]]],
+            totals[part, None] * response.statistics(responses[first_row[part]]),
+        )
+    cells = {
+        axis: np.array(structure.axes[axis], object)[table.codes(axis, structure.axes[axis])[cell_first_row]]
+        for axis in task.cell_axes
+    }
     return Counted(
         TaskModel(wiring.plan, response),
         TaskData(wiring.indices, None if dense else distinct, statistics, np.zeros(statistics.shape)),
@@ -119,7 +130,9 @@ def _judgments(structure: Structure, task: Task, table: Table) -> np.ndarray:
     if task.response_name == "rating":
         scale = structure.rating_scale(task.spec, task.name)
         codes = table.find("judgment", scale)
-        table.refuse(codes < 0, "judgment", lambda cell: f"rating {cell!r} is off the scale: {', '.join(map(str, scale))}.")
+        table.refuse(
+            codes < 0, "judgment", lambda cell: f"rating {cell!r} is off the scale: {', '.join(map(str, scale))}."
+        )
         return codes
     (low, high), values = slider_ends(structure, task), table.numbers("judgment")
     off = (values < low) | (values > high)

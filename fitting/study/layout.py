@@ -89,8 +89,18 @@ class Layout:
         spec, declared = self.structure.spec_of(name), self.structure.parameters[name]
         given = [key for key in ("value", "table", "column") if getattr(spec, key) is not None]
         if not given:
-            return None if declared.value is None or name in self.structure.setup.spec.parameters else np.array(declared.value, float)
-        for other in ("prior", "fixed", "tied", "by" if given != ["value"] else "table", "value" * (given[0] != "value")):
+            return (
+                None
+                if declared.value is None or name in self.structure.setup.spec.parameters
+                else np.array(declared.value, float)
+            )
+        for other in (
+            "prior",
+            "fixed",
+            "tied",
+            "by" if given != ["value"] else "table",
+            "value" * (given[0] != "value"),
+        ):
             if getattr(spec, other, None) or (other == "table" and spec.column):
                 raise ValueError(f"`{given[0]}` fixes the parameter, so it cannot also have `{other}`.")
         if spec.value is not None:
@@ -120,11 +130,15 @@ class Layout:
                 raise ValueError(f"{key!r} can be tied only to another level of the same kind, not to {other!r}.")
             if key in spec.fixed:
                 raise ValueError(f"{key!r} is both fixed and tied.")
-            for follower, leader in zip(*(np.ravel(stands_for[_index(each, len(dims))]).copy() for each in (chosen, followed)), strict=True):
+            for follower, leader in zip(
+                *(np.ravel(stands_for[_index(each, len(dims))]).copy() for each in (chosen, followed)), strict=True
+            ):
                 stands_for[stands_for == follower] = leader
         leaders = stands_for.ravel()
         free = np.unique(leaders[~is_fixed[leaders]])
-        places = np.where(is_fixed[leaders], len(free) + np.cumsum(is_fixed)[leaders] - 1, np.searchsorted(free, leaders))
+        places = np.where(
+            is_fixed[leaders], len(free) + np.cumsum(is_fixed)[leaders] - 1, np.searchsorted(free, leaders)
+        )
         return len(free), values[is_fixed], places
 
     def _choose(self, key: str, dims: tuple[str, ...]) -> dict[int, int]:

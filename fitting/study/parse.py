@@ -47,7 +47,9 @@ def parse[T](kind: type[T], document: Mapping[str, Any], name: str) -> T:
         problems = error.errors()
     unknown = [problem for problem in problems if problem["type"] == "unexpected_keyword_argument"]
     problem = (unknown or problems)[0]
-    path = [str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int", "bool", "float")]
+    path = [
+        str(part) for part in problem["loc"] if "[" not in str(part) and part not in ("str", "int", "bool", "float")
+    ]
     where = f"{name}: {'.'.join(path)}"
     if unknown:
         section: Any = _SECTIONS.get(path[-3], kind) if len(path) > 2 else kind
@@ -69,7 +71,9 @@ def parse_study(document: Mapping[str, Any], name: str) -> StudySpec:
 def _spelt_out(entry: Any) -> Any:
     if isinstance(entry, Mapping):
         return entry
-    return {"prior": entry} if isinstance(entry, str) else {"value": entry.tolist() if hasattr(entry, "tolist") else entry}
+    return (
+        {"prior": entry} if isinstance(entry, str) else {"value": entry.tolist() if hasattr(entry, "tolist") else entry}
+    )
 
 
 @cache
@@ -87,5 +91,7 @@ def document_of(spec: Any) -> Any:
         return [document_of(value) for value in spec]
     if not dataclasses.is_dataclass(spec):
         return spec
-    defaults = {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in dataclasses.fields(spec)}
+    defaults = {
+        f.name: f.default_factory() if callable(f.default_factory) else f.default for f in dataclasses.fields(spec)
+    }
     return {key: document_of(getattr(spec, key)) for key, default in defaults.items() if getattr(spec, key) != default}

@@ -18,6 +18,10 @@ class Dropped(NamedTuple):
     rows: int
     people: int
 
+    def __str__(self) -> str:
+        people = f" and {self.people:,} {'person' if self.people == 1 else 'people'}" * bool(self.people)
+        return f"{self.reason}: dropped {self.rows:,} row{'s' * (self.rows != 1)}{people}"
+
 
 def read_as_named(source: Source, spec: TableSpec, columns: Sequence[str], name: str) -> Table:
     """The table with the study's names for its columns and cells."""
@@ -60,7 +64,9 @@ def _join_two(left: str, right: str) -> str:
     if label_key(left) in MISSING and label_key(right) in MISSING:
         return ""
     # A spreadsheet's 1.0 is 1, which could not be told once it is inside a longer label.
-    return "_".join(label_key(part) if part[:1].isdigit() and not part[-1].isalpha() else part for part in (left, right) if part)
+    return "_".join(
+        label_key(part) if part[:1].isdigit() and not part[-1].isalpha() else part for part in (left, right) if part
+    )
 
 
 def _categorical(labels: list[str], codes: np.ndarray) -> pd.Categorical:
@@ -102,7 +108,7 @@ class Filter:
         kept = self.table.rows(~rows) if rows.any() else self.table
         if not len(kept):
             raise InputError(f"{self.table.name}: no rows are left after `{reason}`.")
-        self.dropped.append(Dropped(reason, int(rows.sum()), rows.any() and _people(self.table) - _people(kept) or 0))
+        self.dropped.append(Dropped(reason, int(rows.sum()), _people(self.table) - _people(kept) if rows.any() else 0))
         self.table = kept
 
     def where(self, spec: TableSpec) -> None:
@@ -110,7 +116,9 @@ class Filter:
             for label in as_list(wanted):
                 if not _equals(self.table, column, [label]).any():
                     choices = suggestion(label, self.table.text(column).cat.categories)
-                    raise InputError(f"{self.table.name}: `where` wants {column} {label!r}, which no row has. {choices}")
+                    raise InputError(
+                        f"{self.table.name}: `where` wants {column} {label!r}, which no row has. {choices}"
+                    )
             self.drop(~_equals(self.table, column, as_list(wanted)), f"where {column} = {wanted!r}")
 
     def exclude(self, spec: TaskSpec, key: str) -> None:

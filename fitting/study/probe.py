@@ -18,8 +18,12 @@ _POINTS = 3
 def needs_probe(study: "Study") -> bool:
     """A built-in model whose probabilities are all fitted gives every response some chance."""
     layout = study.layout
-    fixed = [layout.constants.get(name, layout.fills.get(name, (0.5,))[0]) for name in layout.parameters if name != "values"]
-    return bool(study.source or study.structure.display) or any(np.isin(each, (0, 1)).any() and np.ndim(each) for each in fixed)
+    fixed = [
+        layout.constants.get(name, layout.fills.get(name, (0.5,))[0]) for name in layout.parameters if name != "values"
+    ]
+    return bool(study.source or study.structure.display) or any(
+        np.isin(each, (0, 1)).any() and np.ndim(each) for each in fixed
+    )
 
 
 def probe(study: "Study") -> None:
@@ -55,7 +59,8 @@ def probe(study: "Study") -> None:
                 position,
                 f"the model gives {table.describe(position, study.structure.columns(task))} probability zero, whatever "
                 'its parameters. To allow for slips, add lapse = "Beta(1, 9)" to [parameters]'
-                + " and lapse = true to the task" * task.is_calibration + ".",
+                + " and lapse = true to the task" * task.is_calibration
+                + ".",
             )
 
 

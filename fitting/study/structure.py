@@ -81,7 +81,9 @@ class Structure:
         agents = {name: self.find_agent(task, f"tasks.{name}") for name, task in setup.spec.tasks.items()}
         for name, agent in agents.items():
             if (cells := np.prod([self.size(axis) for axis in agent.axes])) > MAX_CELLS:
-                raise setup.error(f"tasks.{name}", f"{' × '.join(agent.axes)} is {cells:,}; the limit is {MAX_CELLS:,}.")
+                raise setup.error(
+                    f"tasks.{name}", f"{' × '.join(agent.axes)} is {cells:,}; the limit is {MAX_CELLS:,}."
+                )
         responses = {name: self._response(name, agent) for name, agent in agents.items()}
         for name in setup.spec.parameters.keys() - self.parameters.keys():
             raise setup.error(f"parameters.{name}", f"unknown parameter. {suggestion(name, self.parameters)}")
@@ -137,7 +139,9 @@ class Structure:
     def _add_parameter(self, name: str) -> None:
         spec, declared, key = self.spec_of(name), self.parameters[name], f"parameters.{name}"
         for dim in set(declared.dims) - self.axes.keys():
-            raise self.setup.error("model", f"parameter {name} has an unknown dim {dim!r}. {suggestion(dim, self.axes)}")
+            raise self.setup.error(
+                "model", f"parameter {name} has an unknown dim {dim!r}. {suggestion(dim, self.axes)}"
+            )
         by, varies = (self.setup.distinct(key, as_list(each)) for each in (spec.by, spec.varies))
         self.setup.distinct(key, by + varies)
         self._sources[name] = tuple(self._column_factor(column, f"{key}.by") for column in by)
@@ -173,7 +177,9 @@ class Structure:
         if task.response in ("yes_no", "rating", "slider") and task.about == "option":
             fitting = [agent for agent in fitting if agent.degree and agent.asks == fitting[0].asks] or fitting
         for axis in set(fitting[0].axes) - self.axes.keys():
-            raise self.setup.error("model", f"agent {task.agent} has an unknown axis {axis!r}. {suggestion(axis, self.axes)}")
+            raise self.setup.error(
+                "model", f"agent {task.agent} has an unknown axis {axis!r}. {suggestion(axis, self.axes)}"
+            )
         return fitting[0]
 
     def _response(self, name: str, agent: Agent) -> tuple[Response, dict[str, str]]:
@@ -181,7 +187,9 @@ class Structure:
         task, key = self.setup.spec.tasks[name], f"tasks.{name}"
         kind = task.response or ("yes_no" if agent.asks == "judgment" else "slider" if agent.degree else "choice")
         if RESPONSES[kind].over_options and agent.degree:
-            raise self.setup.error(f"{key}.response", f"{agent.name} gives a degree here: use yes_no, rating or slider.")
+            raise self.setup.error(
+                f"{key}.response", f"{agent.name} gives a degree here: use yes_no, rating or slider."
+            )
         if task.about == "mean" and (RESPONSES[kind].over_options or agent.degree):
             raise self.setup.error(f"{key}.about", "`mean` is for a yes_no, rating or slider response about options.")
         if task.scale is not None and kind not in ("rating", "slider"):
@@ -200,15 +208,24 @@ class Structure:
 
     def rating_scale(self, task: TaskSpec, key: str) -> list:
         scale = task.scale or []
-        if len(scale) == 2 and isinstance(scale[0], int) and isinstance(scale[1], int) and 0 < scale[1] - scale[0] <= 100:
+        if (
+            len(scale) == 2
+            and isinstance(scale[0], int)
+            and isinstance(scale[1], int)
+            and 0 < scale[1] - scale[0] <= 100
+        ):
             return list(range(scale[0], scale[1] + 1))
         if not 2 < len(scale) <= 101:
-            raise self.setup.error(f"{key}.scale", "give the ends, as [1, 7], or list 3 to 101 ratings from the lowest.")
+            raise self.setup.error(
+                f"{key}.scale", "give the ends, as [1, 7], or list 3 to 101 ratings from the lowest."
+            )
         return self.setup.distinct(f"{key}.scale", scale)
 
     def _task(self, name: str, agent: Agent, response: Response, parameters: Mapping[str, str]) -> Task:
         spec = self.setup.spec.tasks[name]
-        lapses = "lapse" in self.setup.spec.parameters and not is_calibration(spec) if spec.lapse is None else spec.lapse
+        lapses = (
+            "lapse" in self.setup.spec.parameters and not is_calibration(spec) if spec.lapse is None else spec.lapse
+        )
         sources = {"table": self.output(agent), "lapse": "lapse" * lapses, "slots": "", "positions": "", **parameters}
         if lapses and self.slots(agent.asks) is not None:
             sources["slots"] = f"{agent.asks} slots"
@@ -218,12 +235,12 @@ class Structure:
             self._sources[sources["positions"]] = ()
         step = Step(Respond(response, agent.degree), **sources).redirected(self._aliases)
         task = Task(name, spec, agent, response, self.graph._replace(steps={**self.graph.steps, RESPONSE_STEP: step}))
-        self.check_told(spec, agent, task.factors + task.reach, f"tasks.{name}")
+        self.check_told(spec, agent, task.factors, task.reach, f"tasks.{name}")
         return task
 
-    def check_told(self, spec: TaskSpec, agent: Agent, reached: list[str], key: str) -> None:
+    def check_told(self, spec: TaskSpec, agent: Agent, factors: list[str], reach: list[str], key: str) -> None:
         for told in as_list(spec.given or []):
-            if told not in [*agent.axes, *reached]:
+            if told not in [*agent.axes, *factors, *self.parameters.keys() & reach]:
                 raise self.setup.error(
                     f"{key}.given",
                     f'{agent.name} is told {told!r}, but none of its parameters differs by it, as with phi = {{ by = "{told}" }}.',

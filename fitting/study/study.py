@@ -62,10 +62,14 @@ class Study:
             probe(self)
 
     @classmethod
-    def load(cls, path: PathLike, *, tables: Mapping[str, Source] | None = None, overrides: Mapping[str, Any] | None = None) -> "Study":
+    def load(
+        cls, path: PathLike, *, tables: Mapping[str, Source] | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> "Study":
         """Read a study file. `overrides` change its keys, as a variant does."""
         path, name = Path(path), os.path.normpath(path)
-        return cls(parse_study(merged(read_toml(path), overrides or {}), name), name=name, folder=path.parent, tables=tables)
+        return cls(
+            parse_study(merged(read_toml(path), overrides or {}), name), name=name, folder=path.parent, tables=tables
+        )
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> "Study":
@@ -146,7 +150,9 @@ class Study:
         """Changes with anything that could change the posterior."""
         import jax
 
-        digest = hashlib.sha256(repr((document_of(replace(self.spec, variants={})), self.source, self.layout.levels)).encode())
+        digest = hashlib.sha256(
+            repr((document_of(replace(self.spec, variants={})), self.source, self.layout.levels)).encode()
+        )
         for leaf in jax.tree.leaves(self.data):
             digest.update(np.ascontiguousarray(leaf).tobytes())
         for counted in self.counted.values():

@@ -68,7 +68,9 @@ def from_table(structure: Structure, name: str) -> np.ndarray:
         values /= values.sum(-1, keepdims=True)
     for gap in np.argwhere(np.isnan(values))[:1]:
         labels = ", ".join(f"{dim} {structure.axes[dim][at]!r}" for dim, at in zip(down, gap[1:], strict=False))
-        raise InputError(f"{table.name}: no row for {labels}" + f" with {table.describe(first[gap[0]], on)}" * bool(on) + ".")
+        raise InputError(
+            f"{table.name}: no row for {labels}" + f" with {table.describe(first[gap[0]], on)}" * bool(on) + "."
+        )
     return values if on else values[0]
 
 

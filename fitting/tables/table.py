@@ -32,7 +32,9 @@ class Table:
     def _positions(self, column: str) -> list[int]:
         headers = list(self.frame.columns)
         exact = [position for position, header in enumerate(headers) if header == column]
-        return exact or [position for position, header in enumerate(headers) if header_key(header) == header_key(column)]
+        return exact or [
+            position for position, header in enumerate(headers) if header_key(header) == header_key(column)
+        ]
 
     def has(self, column: str) -> bool:
         return bool(self._positions(column))
@@ -63,7 +65,7 @@ class Table:
     def with_constant(self, column: str, label: object) -> "Table":
         return self.with_column(column, pd.Categorical.from_codes(np.zeros(len(self), np.int8), [str(label)]))
 
-    def error(self, position: int, message: str) -> InputError:
+    def error(self, position: int | np.integer, message: str) -> InputError:
         return InputError(f"{self.name}, row {self.frame.index[position]}: {message}")
 
     def refuse(self, bad: np.ndarray, column: str, describe: Callable[[str], str]) -> None:
@@ -124,7 +126,7 @@ class Table:
             earlier = self.frame.index[first[combination[position]]]
             raise self.error(position, f"{self.describe(position, columns)} is already in row {earlier}.")
 
-    def describe(self, position: int, columns: Sequence[str]) -> str:
+    def describe(self, position: int | np.integer, columns: Sequence[str]) -> str:
         return ", ".join(f"{column} {self.text(column).iloc[position]!r}" for column in columns) or "the value"
 
     def is_truth(self, column: str, truths: Sequence[bool]) -> np.ndarray:

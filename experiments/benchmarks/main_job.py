@@ -1,0 +1,102 @@
+"""Fit A beside plain NumPyro: whole processes, in turn, over five seeds.
+
+usage: python -m experiments.benchmarks.main_job
+It needs the baseline, plain_numpyro.py, in $RSA_JAX_SHARED/baselines.
+"""
+
+import json
+import re
+import sys
+import tempfile
+import timeit
+from pathlib import Path
+
+import pandas as pd
+
+from experiments import common
+
+BASELINE = common.SHARED / "baselines/plain_numpyro.py"
+STEPS = 20_000
+
+
+def gradients():
+    """Microseconds for one log density and gradient, each in a compiled loop with the options that it runs with."""
+    sys.path.insert(0, str(BASELINE.parent))
+    import jax
+    import plain_numpyro
+    from numpyro.infer.util import initialize_model
+
+    import fitting
+    from fitting.inference.runner import CPU_COMPILER_OPTIONS
+
+    study, theirs = fitting.Study.load(common.STUDY_A), initialize_model(jax.random.key(0), plain_numpyro.model)
+    start, unravel = jax.flatten_util.ravel_pytree(theirs.param_info.z)
+    return {
+        "baseline": gradient_microseconds(lambda position, _: theirs.potential_fn(unravel(position)), start, (), None),
+        "ours": gradient_microseconds(study.model, start, study.data, CPU_COMPILER_OPTIONS),
+    }
+
+
+def gradient_microseconds(log_density, start, data, options, steps=STEPS):
+    import jax
+
+    def loop(start, data):
+        def step(_, carry):
+            value, gradient = jax.value_and_grad(log_density)(carry[0], data)
+            return carry[0] + 1e-12 * gradient, carry[1] + value
+
+        return jax.lax.fori_loop(0, steps, step, (start, 0.0))
+
+    compiled = jax.jit(loop).lower(start, data).compile(options)
+    return min(timeit.repeat(lambda: jax.block_until_ready(compiled(start, data)), number=1, repeat=5)) / steps * 1e6
+
+
+def main():
+    rows = []
+    for seed in range(5):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+
+            def ours(study, seed, folder=folder):
+                return common.timed(
+                    *common.RSA_JAX,
+                    "fit",
+                    study,
+                    "--out",
+                    folder / "fit",
+                    "--overwrite",
+                    "--no-report",
+                    "--seed",
+                    seed,
+                    cache=folder,
+                )
+
+            plain, first = common.timed(sys.executable, BASELINE, seed), ours(common.STUDY_A, seed)
+            counts, later = (
+                ours(common.study_with(common.resampled(1, seed), folder), seed),
+                ours(common.STUDY_A, seed + 5),
+            )
+            ess = json.loads((folder / "fit/run.json").read_text())["min_ess_bulk"]
+            lucky = common.timed(sys.executable, BASELINE, seed, 1000, "lucky")
+        rows.append({
+            "baseline s": plain.seconds,
+            "baseline R-hat": float(re.search(r"R-hat ([\d.]+)", plain.output)[1]),
+            "first s": first.seconds,
+            "new seed s": later.seconds,
+            "new counts s": counts.seconds,
+            "ESS/s": ess / later.seconds,
+            "lucky ESS/s": float(re.search(r"min ESS (\d+)", lucky.output)[1]) / lucky.seconds,
+            "peak GB": first.peak_gb,
+        })  # fmt: skip
+    table = pd.DataFrame(rows)
+    median = table.median()
+    print(table.round(2).to_string(), median.round(2).to_string(), sep="\n")
+    for column in ("first s", "new seed s", "new counts s"):
+        print(f"{column}: {median['baseline s'] / median[column]:.1f}×")
+    microseconds = gradients()
+    print(f"ESS/s: {median['ESS/s'] / median['lucky ESS/s']:.1f}×")
+    print(f"gradient, µs: {microseconds}: {microseconds['baseline'] / microseconds['ours']:.1f}×")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Starts Slurm as one node on this machine, submits a batch, requeues a running job, and gathers the results.
+# Run it as root on a scratch Debian machine: ./run experiments/checks/local_slurm.sh
+set -euo pipefail
+command -v slurmctld >/dev/null || { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -y -qq slurm-wlm munge >/dev/null; }
+work=$(mktemp -d)
+chmod 755 "$work"
+mkdir "$work/state" "$work/spool"
+export SLURM_CONF=$work/slurm.conf
+cat >"$SLURM_CONF" <<CONF
+ClusterName=local
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket=$work/munge.socket
+CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+StateSaveLocation=$work/state
+SlurmdSpoolDir=$work/spool
+SlurmctldPidFile=$work/slurmctld.pid
+SlurmdPidFile=$work/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+NodeName=$(hostname -s) NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000
+PartitionName=debug Nodes=ALL Default=YES State=UP
+CONF
+mungekey --create --keyfile "$work/munge.key"
+munged --foreground --force --key-file "$work/munge.key" --socket "$work/munge.socket" --pid-file "$work/munge.pid" --seed-file "$work/munge.seed" 2>"$work/munge.log" &
+sleep 1
+slurmctld -D 2>"$work/slurmctld.log" &
+slurmd -D 2>"$work/slurmd.log" &
+trap 'kill $(jobs -p)' EXIT
+
+wait_for() { for _ in $(seq 240); do eval "$1" && return; sleep 1; done; tail "$work"/*.log; exit 1; }
+wait_for 'sinfo -h -o %t 2>/dev/null | grep -q idle'
+rsa-jax example trials "$work/study"
+rsa-jax batch "$work/study/study.toml" --each subject --out "$work/out" --slurm 2 --partition debug --cpus 1 --memory 3 --time 10
+wait_for 'compgen -G "$work/out/s*/run.json" >/dev/null'
+# The signal that Slurm sends before it pre-empts a job. The job must requeue itself.
+job=$(squeue -h -t running -o %i | head -1)
+scancel --signal=USR2 "$job"
+wait_for 'scontrol show job "$job" | grep -q Restarts=1'
+wait_for 'scontrol update JobId="$job" StartTime=now 2>/dev/null'
+wait_for '[ -z "$(squeue -h)" ]'
+rsa-jax status "$work/out" | tee "$work/status"
+grep -q '^28 converged\.' "$work/status"

@@ -1,0 +1,46 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import fitting
+from fitting.inference import runner
+
+TRUTH = {"alpha": 3, "lambda": 1.25}
+
+
+@pytest.mark.parametrize("name", ["listeners", "own_model", "reference_game", "trials", "yoon2020"])
+def test_a_saved_simulation_is_a_study_of_the_same_design(tmp_path, name):
+    study = fitting.Study.load(fitting.example(name, tmp_path / "example"))
+    simulation = fitting.simulate(study, {"alpha": 2}, seed=1)
+    simulation.save(tmp_path / "simulated")
+    loaded = fitting.Study.load(tmp_path / "simulated/study.toml")
+    assert loaded.model.variables == study.model.variables
+    assert jax.tree.all(jax.tree.map(np.allclose, loaded.data, simulation.study.data))
+    assert [each.counts.sum() for each in loaded.counted.values()] == [
+        each.counts.sum() for each in study.counted.values()
+    ]
+    assert pd.read_csv(tmp_path / "simulated/truth.csv")["truth"][0] == 2
+
+
+def test_simulation_from_a_posterior_uses_one_of_its_draws(feedback, feedback_fit):
+    simulation = fitting.simulate(feedback, posterior=feedback_fit, size=7)
+    assert simulation.values["alpha"][0] in feedback_fit.tree["posterior/alpha"]
+    assert simulation.tables["feedback"]["participant"].nunique() == 7
+
+
+def test_recovery_covers_the_truth_and_compiles_nothing_new(feedback, feedback_fit):
+    compiled = len(runner._compiled)
+    table = fitting.recover(feedback, datasets=12, interval=0.9, progress=False)
+    assert len(table) == 12 * 4
+    assert table["covered"].mean() >= 0.8
+    assert len(runner._compiled) == compiled
+    assert len(fitting.plot_recovery(table).axes) == 3
+
+
+def test_power_is_high_for_a_large_difference_and_low_for_none(feedback):
+    options = {"contrast": ["phi[friend]", "phi[stranger]"], "datasets": 10, "progress": False}
+    different = TRUTH | {"phi": {"friend": 0.3, "stranger": 0.9}}
+    assert fitting.power(feedback, [30], different, **options)["power"][0] >= 0.9
+    assert fitting.power(feedback, [30], TRUTH | {"phi": 0.6}, **options)["power"][0] <= 0.2
+    assert fitting.power(feedback, [30], different, against=["one_phi"], datasets=3, progress=False)["power"][0] == 1

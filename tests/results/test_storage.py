@@ -1,0 +1,71 @@
+import errno
+import json
+from pathlib import Path
+
+import arviz as az
+import pandas as pd
+import pytest
+
+import fitting
+from fitting import Fit, InputError
+
+VERSION_1 = Path(__file__).parent.parent / "fixtures" / "format_1"
+
+
+def test_a_result_loads_back_whole_and_opens_in_arviz(fit_a, tmp_path):
+    fit_a.save(tmp_path / "fit", report=False)
+    loaded, tree = Fit.load(tmp_path / "fit"), az.from_netcdf(tmp_path / "fit/posterior.nc")
+    assert loaded.tree.identical(fit_a.tree)
+    assert loaded.run == json.loads((tmp_path / "fit/run.json").read_text(encoding="utf-8"))
+    assert loaded.study.counts("production").equals(fit_a.study.counts("production"))
+    assert tree["posterior/omega"].sel(goal="social", utility="social").dims == ("chain", "draw")
+    assert tree["posterior/semantics"].sel(utterance="yes_bad", state=0).mean() > 0.9
+    assert "diverging" in tree["sample_stats"] and "log_likelihood" not in tree
+    theirs, ours = az.summary(tree, round_to="none"), pd.read_csv(tmp_path / "fit/summary.csv")
+    assert ours["mean"].to_numpy() == pytest.approx(theirs["mean"].to_numpy())
+    assert theirs["ess_bulk"].min() >= 1000 and theirs["r_hat"].max() <= 1.01
+
+
+def test_format_version_1_opens_whole():
+    fit = Fit.load(VERSION_1)
+    assert fit.run["format_version"] == 1
+    assert fit.summary["mean"].to_numpy() == pytest.approx(pd.read_csv(VERSION_1 / "summary.csv")["mean"].to_numpy())
+    assert fitting.compare([VERSION_1])["r2"][0] > 0.8
+    assert len(fitting.predict(fit, "S1")) == 50
+    assert "phi[friend]" in fitting.report(fit)
+
+
+def test_an_earlier_result_is_replaced_only_if_asked_and_other_files_stay(feedback_fit, tmp_path):
+    out = tmp_path / "fit"
+    feedback_fit.save(out, report=False)
+    (out / "notes.txt").write_text("mine")
+    (out / "report.html").write_text("stale")
+    with pytest.raises(InputError, match="--overwrite"):
+        feedback_fit.save(out)
+    with pytest.raises(InputError, match="other files"):
+        feedback_fit.save(tmp_path, overwrite=True)
+    feedback_fit.save(out, overwrite=True, report=False)
+    assert sorted(each.name for each in out.iterdir()) == ["notes.txt", "posterior.nc", "run.json", "summary.csv"]
+
+
+def test_a_full_disk_leaves_the_earlier_result_and_nothing_else(feedback_fit, tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    feedback_fit.save(tmp_path / "fit", report=False)
+    monkeypatch.setattr(Path, "write_text", full)
+    with pytest.raises(InputError, match="No space left"):
+        feedback_fit.save(tmp_path / "fit", overwrite=True)
+    assert [each.name for each in tmp_path.iterdir()] == ["fit"]
+    assert Fit.load(tmp_path / "fit").trusted
+
+
+def test_damaged_and_newer_results_are_named(feedback_fit, tmp_path):
+    (tmp_path / "posterior.nc").write_bytes(b"not netcdf")
+    with pytest.raises(InputError, match="damaged"):
+        Fit.load(tmp_path)
+    newer = feedback_fit.tree.copy()
+    newer.attrs["format_version"] = 99
+    newer.to_netcdf(tmp_path / "posterior.nc", engine="h5netcdf")
+    with pytest.raises(InputError, match="newer rsa-jax"):
+        Fit.load(tmp_path)
