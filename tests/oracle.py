@@ -40,10 +40,17 @@ def S1(listener, values, alpha, lambda_, cost, informing, pleasing):
 def L1(speakers, masses, prior):
     """[utterance, state, goal]"""
     states, utterances = speakers[0].shape
-    return np.array([
-        normalised([[speaker[s, u] * prior[s] * mass for speaker, mass in zip(speakers, masses, strict=True)] for s in range(states)])
-        for u in range(utterances)
-    ])  # fmt: skip
+    return np.array(
+        [
+            normalised(
+                [
+                    [speaker[s, u] * prior[s] * mass for speaker, mass in zip(speakers, masses, strict=True)]
+                    for s in range(states)
+                ]
+            )
+            for u in range(utterances)
+        ]
+    )
 
 
 def S2(joint, goal, values, alpha, lambda_, cost, omega):

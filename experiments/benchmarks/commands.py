@@ -1,7 +1,8 @@
 """Every command as a whole process: from empty caches and again, on Yoon 2020 and on a larger input.
 
 usage: python -m experiments.benchmarks.commands
-The larger input has ten times the conditions and trials. Each Python twin is timed in a fresh interpreter, after the commands.
+The larger input has ten times the conditions and trials.
+Each Python twin is timed in a fresh interpreter, after the commands.
 """
 
 import sys

@@ -28,13 +28,18 @@ def design(rng):
     production = pd.DataFrame(
         itertools.product(goals, states, ["u0"], [100]), columns=["goal", "state", "utterance", "count"]
     )
-    return fitting.Study.from_dict({
-        "states": states,
-        "utterances": utterances,
-        "costs": {"long": utterances[::2]},
-        "tasks": {"norming": {"agent": "semantics", "file": norming}, "production": {"agent": "S2", "file": production}},
-        "parameters": {"phi": {"by": "goal"}, "omega": {"by": "goal"}},
-    })  # fmt: skip
+    return fitting.Study.from_dict(
+        {
+            "states": states,
+            "utterances": utterances,
+            "costs": {"long": utterances[::2]},
+            "tasks": {
+                "norming": {"agent": "semantics", "file": norming},
+                "production": {"agent": "S2", "file": production},
+            },
+            "parameters": {"phi": {"by": "goal"}, "omega": {"by": "goal"}},
+        }
+    )
 
 
 def mass_at_truth(inference, simulation):

@@ -28,12 +28,18 @@ def speakers(task, people, **parameters):
         range(people), ["a", "b"], CHAPTER.spec.states, utterances, [4 if task.get("response") == "points" else 1]
     )
     trials = pd.DataFrame(rows, columns=["participant", "goal", "state", "utterance", "judgment"])
-    return fitting.Study.from_dict({
-        "states": CHAPTER.spec.states,
-        "utterances": CHAPTER.spec.utterances,
-        "tasks": {"speakers": {"agent": "S1", "file": trials, **task}},
-        "parameters": {"semantics": {"value": CHAPTER.spec.parameters["semantics"].value}, "phi": {"by": "goal"}, **parameters},
-    })  # fmt: skip
+    return fitting.Study.from_dict(
+        {
+            "states": CHAPTER.spec.states,
+            "utterances": CHAPTER.spec.utterances,
+            "tasks": {"speakers": {"agent": "S1", "file": trials, **task}},
+            "parameters": {
+                "semantics": {"value": CHAPTER.spec.parameters["semantics"].value},
+                "phi": {"by": "goal"},
+                **parameters,
+            },
+        }
+    )
 
 
 def report(name, study, datasets):

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -27,6 +28,7 @@ def main() -> None:
     if sys.argv[1:2] != ["principles"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the cores that chains need
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # not every terminal has α
     status: object = 0
     try:
         app()
@@ -35,7 +37,7 @@ def main() -> None:
         status = BAD_INPUT
     except SystemExit as exit_:
         status = exit_.code or 0
-    sys.stdout.flush()
-    sys.stderr.flush()
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
     # An ordinary exit would wait for compiled code that Ctrl-C cannot interrupt. Every file is closed by now.
     os._exit(status if isinstance(status, int) else 1)

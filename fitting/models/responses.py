@@ -35,7 +35,7 @@ class Response(ABC):
 
     @abstractmethod
     def distribution(self, prediction: Array, **parameters: Array) -> Array:
-        """From log probabilities of options if `over_options`, else from numbers in [0, 1]. Adds a last axis to those."""
+        """From options' log probabilities if `over_options`; else from numbers in [0, 1], adding a last axis."""
 
     @abstractmethod
     def terms(self, distribution: Array) -> Array: ...

@@ -28,8 +28,6 @@ def _people(study: Study) -> dict[str, np.ndarray]:
             raise InputError(f"{study.name}: task {name} has no `participant` column, so no one can be left out.")
         prefix = "" if study.spec.shared_participants else f"{at}:"
         people[name] = prefix + study.trials[name].map("participant", label_key, object)
-            "participant", lambda cell, prefix=prefix: prefix + label_key(cell), object
-        )  # type: ignore[misc]
     if not people:
         raise InputError(f"{study.name}: has only calibration tasks.")
     return people

@@ -90,7 +90,7 @@ def power(
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
-    """For each size, the chance that a `contrast`'s interval excludes 0, or that the study beats its variants `against`.
+    """By size, the chance that a `contrast`'s interval excludes 0, or that the study beats its variants `against`.
 
     It beats them with a Bayes factor of 3 over each. A fit that fails its checks counts as a miss.
     """

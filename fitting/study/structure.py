@@ -243,7 +243,8 @@ class Structure:
             if told not in [*agent.axes, *factors, *self.parameters.keys() & reach]:
                 raise self.setup.error(
                     f"{key}.given",
-                    f'{agent.name} is told {told!r}, but none of its parameters differs by it, as with phi = {{ by = "{told}" }}.',
+                    f"{agent.name} is told {told!r}, but none of its parameters differs by it, "
+                    f'as with phi = {{ by = "{told}" }}.',
                 )
 
     def _positions(self, axis: str, key: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "undefined"})
 TRUTH = {
@@ -12,14 +13,19 @@ TRUTH = {
 
 # Leading zeros mark an id such as 007, which is not the number 7.
 _DECIMAL = re.compile(r"[+-]?(0|[1-9]\d{0,14})([.,]\d+)?")
+_SCIENTIFIC = re.compile(r"-?\d([.,]\d+)?e[+-]\d\d")
 _SPREADSHEET_ESCAPE = re.compile(r"^'(?=[=+@-])")
-_TYPOGRAPHY = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "−": "-", "\u200b": None, "\ufeff": None})
+_TYPOGRAPHY = str.maketrans(
+    {"’": "'", "‘": "'", "“": '"', "”": '"', "−": "-", "\u200b": None, "\ufeff": None, "\0": None}
+)
 
 
 def label_key(label: object) -> str:
     """What is left of a label without its letter case, stray spaces and way of writing a number."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).translate(_TYPOGRAPHY).casefold().split())
     text = _SPREADSHEET_ESCAPE.sub("", text)
+    if _SCIENTIFIC.fullmatch(text):
+        text = f"{Decimal(text.replace(',', '.')):f}"
     if _DECIMAL.fullmatch(text):
         whole, _, fraction = text.lstrip("+").replace(",", ".").partition(".")
         return f"{whole}.{fraction}".rstrip("0").rstrip(".")

@@ -20,7 +20,7 @@ type Source = str | os.PathLike[str] | pd.DataFrame
 MAX_ROWS = 20_000_000
 MAX_BYTES = 2**31
 ROWS_SEARCHED_FOR_HEADER = 100
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 
 

@@ -150,7 +150,13 @@ def test_users_text_stays_text_in_every_output(feedback, tmp_path):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("the rest needs chromium")
     page = tmp_path / "fit/report.html"
-    probe = "<script>onload = () => document.title = JSON.stringify([document.querySelectorAll('b').length, [...document.images].filter(i => i.naturalWidth).length, document.images.length, document.body.innerText.includes('phi[' + '<b>$x_{$</b>]'), document.querySelector('h1').nextElementSibling.id])</script>"
+    probe = """<script>onload = () => document.title = JSON.stringify([
+        document.querySelectorAll('b').length,
+        [...document.images].filter(image => image.naturalWidth).length,
+        document.images.length,
+        document.body.innerText.includes('phi[<b>$x_{$</b>]'),
+        document.querySelector('h1').nextElementSibling.id,
+    ])</script>"""
     page.write_text(page.read_text() + probe)
     flags = [
         "--headless",

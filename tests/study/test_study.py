@@ -9,14 +9,16 @@ import fitting
 from fitting import InputError, Study
 from tests.conftest import ROOT
 
-TRIALS = pd.DataFrame({
-    "participant": ["a", "a", "b", "b", "c", "c"],
-    "goal": ["kind", "blunt"] * 3,
-    "state": [0, 1, 0, 1, 0, 1],
-    "utterance": ["bad", "good", "good", "good", "bad", "good"],
-    "rt": [500, 100, 600, 700, 800, 900],
-    "correct": ["yes", "yes", "no", "yes", "yes", "yes"],
-})  # fmt: skip
+TRIALS = pd.DataFrame(
+    {
+        "participant": ["a", "a", "b", "b", "c", "c"],
+        "goal": ["kind", "blunt"] * 3,
+        "state": [0, 1, 0, 1, 0, 1],
+        "utterance": ["bad", "good", "good", "good", "bad", "good"],
+        "rt": [500, 100, 600, 700, 800, 900],
+        "correct": ["yes", "yes", "no", "yes", "yes", "yes"],
+    }
+)
 BASE = {
     "states": [0, 1],
     "utterances": ["bad", "good"],
@@ -144,7 +146,11 @@ def test_lower_agents_run_once_where_an_effect_does_not_reach():
         ({"exclude": [{"column": "rt", "above": 0}]}, {}, "no rows are left"),
         ({"constants": {"goal": "kind"}}, {}, "already has"),
         ({"agent": "L1", "given": ["utterance", "goal"]}, {}, "none of its parameters differs by it"),
-        ({"response": "rating", "scale": [1, 7], "file": TRIALS.assign(judgment=8)}, {}, "row 1: rating '8' is off the scale"),
+        (
+            {"response": "rating", "scale": [1, 7], "file": TRIALS.assign(judgment=8)},
+            {},
+            "row 1: rating '8' is off the scale",
+        ),
         ({"response": "slider", "file": TRIALS.assign(judgment=50)}, {}, "row 1: judgment 50 is off the slider"),
         ({"response": "points", "file": TRIALS.assign(judgment=0.5)}, {}, "row 1: 0.5 is not a whole number"),
         ({}, {"parameters": {"alfa": 1}}, "parameters.alfa: unknown parameter. Did you mean 'alpha'"),
@@ -159,9 +165,18 @@ def test_lower_agents_run_once_where_an_effect_does_not_reach():
         ({}, {"parameters": {"phi": {"by": "goal", "fixed": {"nice": 1}}}}, "no level 'nice'"),
         ({}, {"parameters": {"phi": {"value": 1, "prior": "Beta(1, 1)"}}}, "cannot also have"),
         ({}, {"parameters": {"semantics": [[1, 0], [0, 1]]}}, "row 3: .* probability zero.* lapse"),
-        ({}, {"tables": {"p": {"file": TRIALS[["participant", "rt"]].rename(columns={"rt": "age"}), "on": "participant"}}, "parameters": {"alpha": {"predictors": "age"}}}, "row 2: participant 'a' is already in row 1"),
+        (
+            {},
+            {
+                "tables": {
+                    "p": {"file": TRIALS[["participant", "rt"]].rename(columns={"rt": "age"}), "on": "participant"}
+                },
+                "parameters": {"alpha": {"predictors": "age"}},
+            },
+            "row 2: participant 'a' is already in row 1",
+        ),
     ],
-)  # fmt: skip
+)
 def test_bad_input_names_the_row_or_key(task, changes, message):
     with pytest.raises(InputError, match=message):
         study(task, **changes)

@@ -35,7 +35,7 @@ FORMS = {
     "R's write.table": "".join(f"{at}," * bool(at) + line + "\n" for at, line in enumerate(CLEAN.splitlines())),
     "spaces and case": CLEAN.upper().replace(",", " , "),
     "trailing separators": CLEAN.replace("\n", ",\n").replace("slider,", "slider"),
-    "floats and words": "state,word,judgment,slider\n1.0,café,Yes,.5\n2.0,NA,FALSE,2.5e-1\n1.00,007,true,1.0\n",
+    "floats and words": "state,word,judgment,slider\n1.0,café,Yes,.5\n2.0,NA,FALSE,2.5e-1\n1.00E+00,007,true,1.0\n",
     "pasted together": CLEAN.replace("2,NA", "state,word,judgment,slider\n2,NA"),
 }
 
