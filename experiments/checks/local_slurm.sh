@@ -11,7 +11,8 @@ cat >"$SLURM_CONF" <<CONF
 ClusterName=local
 SlurmctldHost=$(hostname -s)(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket=$work/munge.socket
+AuthInfo=socket=$work/munge.socket,cred_expire=5
+SchedulerParameters=sched_interval=2
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation=$work/state
 SlurmdSpoolDir=$work/spool
@@ -42,7 +43,6 @@ wait_for 'compgen -G "$work/out/s*/run.json" >/dev/null'
 job=$(squeue -h -t running -o %i | head -1)
 scancel --signal=USR2 "$job"
 wait_for 'scontrol show job "$job" | grep -q Restarts=1'
-wait_for 'scontrol update JobId="$job" StartTime=now 2>/dev/null'
 wait_for '[ -z "$(squeue -h)" ]'
 rsa-jax status "$work/out" | tee "$work/status"
 grep -q '^28 converged\.' "$work/status"

@@ -20,8 +20,7 @@ from fitting.principles.embedding import TextEmbedder
 from fitting.principles.models import DISTILBERT, MPNET
 
 PEER = Path(__file__).with_name("peer.py")
-# `rsa-jax principles` by itself, so that no compilation cache can be warm.
-OURS = [sys.executable, "-c", "from fitting.cli.principles import app; app()"]
+OURS = ["env", "JAX_ENABLE_COMPILATION_CACHE=false", sys.executable, "-m", "fitting", "principles"]
 
 
 def run(*command):
