@@ -161,10 +161,8 @@ class Inference:
                 continue
             modes, sampled = settle(target, modes, settings.chains), target
             if study.has_effects:
-                sampled = replace(
-                    self._target(study, calibration), data=_like(self._target(study, calibration).data, target.data)
-                )
-                sampled, modes = self._with_effects(study, sampled.named("effects"), modes, settings)
+                full = _with_nodes(self._target(study, calibration), _nodes(target.data)).named("effects")
+                sampled, modes = self._with_effects(study, full, modes, settings)
             monitor = Method(study.model, "monitored")
             posterior = sample(sampled, modes, settings, lambda positions: sampled.apply(monitor, positions))  # noqa: B023
             error = _quadrature_error(sampled, [each.mode for each in posterior.modes if each.weight >= MATTERS])
@@ -217,8 +215,8 @@ def _nodes(data: Data) -> int | None:
     return data.constants["quadrature"].shape[1] if "quadrature" in data.constants else None
 
 
-def _like(data: Data, other: Data) -> Data:
-    return with_quadrature(data, nodes) if (nodes := _nodes(other)) else data
+def _with_nodes(target: Target, nodes: int | None) -> Target:
+    return replace(target, data=with_quadrature(target.data, nodes)) if nodes else target
 
 
 def _can_refine(target: Target) -> bool:
@@ -226,7 +224,7 @@ def _can_refine(target: Target) -> bool:
 
 
 def _finer(target: Target) -> Target:
-    return replace(target, data=with_quadrature(target.data, 2 * nodes)) if (nodes := _nodes(target.data)) else target
+    return _with_nodes(target, 2 * (_nodes(target.data) or 0))
 
 
 def _describe(target: Target, positions: np.ndarray) -> Any:

@@ -5,6 +5,7 @@ The participant fit starts at the pooled fit's peak, which no user would know; o
 """
 
 import itertools
+import os
 import sys
 
 import jax
@@ -47,6 +48,8 @@ def degen():
 
 
 def participants():
+    # With XLA's default fusions this model used over 23 GB of memory within a minute (JAX 0.12.1).
+    os.environ["XLA_FLAGS"] += " --xla_cpu_experimental_ynn_fusion_type="
     sys.path.insert(0, str(SHARED / "baselines"))
     import yoon2020_arrays as known
 

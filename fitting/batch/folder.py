@@ -121,7 +121,7 @@ class BatchFolder:
             summary = pd.concat([self._summary(row) for row in rows], ignore_index=True)
             figures = [column for column in _NUMBERS if column in summary]
             batch = Batch(
-                pd.DataFrame(rows), summary[[*summary.columns.drop([*figures, "status"]), *figures, "status"]]
+                pd.DataFrame(rows), summary[[*summary.columns.drop([*figures, "fit_status"]), *figures, "fit_status"]]
             )
             write_csv(batch.fits, self.path / "fits.csv")
             write_csv(batch.summary, self.path / "summary.csv")
@@ -154,4 +154,4 @@ class BatchFolder:
                 self.folder(row["fit"]) / "summary.csv", dtype=types, keep_default_na=False, na_values=[""]
             )
         table.insert(0, "fit", row["fit"])
-        return table.assign(status=row["status"])
+        return table.assign(fit_status=row["status"])

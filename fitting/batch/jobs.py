@@ -71,7 +71,7 @@ def _from_manifest(manifest: dict[str, Any], path: Path) -> Jobs:
 
 
 def _for_each(study: Study, column: str) -> Jobs:
-    """Values keep their own spelling. Tasks without the column are shared."""
+    """Values keep their own spelling. A task is shared if it lacks the column, or calibrates on other people."""
     tables = {name: with_lookups(table, [column], study.structure.setup) for name, table in study.trials.items()}
     rows: dict[str, dict[str, np.ndarray]] = {}
     for name, table in tables.items():
@@ -81,6 +81,12 @@ def _for_each(study: Study, column: str) -> Jobs:
     if not rows:
         columns = dict.fromkeys(each for table in tables.values() for each in table.frame.columns)
         raise InputError(f"{study.name}: no task has a column {column!r}. {suggestion(column, columns)}")
+
+    main = {level for name in rows if not study.tasks[name].is_calibration for level in rows[name]}
+    other_people = column == "participant" and not study.spec.shared_participants
+    for name in [name for name in rows if main and study.tasks[name].is_calibration]:
+        if other_people or main.isdisjoint(rows[name]):
+            del rows[name]
 
     def subset(level: str) -> Study:
         kept: dict[str, Table] = {}

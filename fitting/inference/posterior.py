@@ -8,6 +8,7 @@ import numpy as np
 
 from fitting.inference.diagnostics import Diagnostics
 from fitting.inference.evidence import Evidence
+from fitting.inference.target import take
 from fitting.inference.warmup import Mode
 from fitting.settings import MAX_DIVERGENT_SHARE, MAX_R_HAT
 
@@ -52,6 +53,11 @@ class SampledMode(NamedTuple):
         few = min(max(40, len(onward) // 100), len(onward) // 2)
         order = np.argpartition(origins, [few, -few], 1)
         return bool(min(onward[order[:, :few]].mean(1).min(), onward[order[:, -few:]].mean(1).min()) < STUCK_ACCEPTANCE)
+
+    def thinned(self, every: int) -> "SampledMode":
+        """Its diagnostics stay those of the whole chains."""
+        draws = take(self.mode.draws, np.s_[:, ::every])
+        return self._replace(mode=self.mode._replace(draws=draws), values=self.values[:, ::every])
 
     def needed_ess(self, target_ess: float) -> float:
         """Shares in proportion to weight give the pooled draws `target_ess`."""

@@ -17,6 +17,7 @@ from fitting.settings import DEFAULT_ESS, MAX_DIVERGENT_SHARE, MAX_R_HAT, Settin
 type Monitor = Callable[[np.ndarray], np.ndarray]
 
 FIRST_DRAWS = 500
+CHEAP_GRADIENTS = 45_000
 PROPOSALS = 4096
 MAX_SPLITS = 3
 SLOW = 0.04  # ESS a draw
@@ -47,7 +48,14 @@ class _Sampler:
         just_split = any(len(mode.draws.steps) == 1 for mode in modes)
         self.modes, self.partition = confine(target, modes, settings.chains, refit=just_split)
         self.sampled: dict[int, SampledMode] = {}
-        self.first = settings.draws or min(FIRST_DRAWS, settings.max_draws)
+        self.first = settings.draws or min(self._first_draws(), settings.max_draws)
+
+    def _first_draws(self) -> int:
+        """Where draws cost little beside compiling, take more at once, unless a low target asks for speed."""
+        if (self.settings.target_ess or DEFAULT_ESS) < DEFAULT_ESS:
+            return FIRST_DRAWS
+        steps = self.settings.chains * sum(mode.draws.steps.mean() for mode in self.modes)
+        return int(np.clip(CHEAP_GRADIENTS / steps // BLOCK_DRAWS * BLOCK_DRAWS, FIRST_DRAWS, 4 * FIRST_DRAWS))
 
     def run(self, may_split: bool) -> list[Mode] | None:
         """Returns other modes to start again from, if a split should help."""
@@ -74,7 +82,7 @@ class _Sampler:
                     counts[region] = self.first
                 elif further := self._further_draws(each, self.gradients / len(current)):
                     counts[region] = further
-                    if each.length == FIRST_DRAWS:  # these know the slowest directions better than the warm-up did
+                    if each.length == self.first:  # these know the slowest directions better than the warm-up did
                         self.modes[region] = each.mode.refitted()
         return None
 
@@ -151,5 +159,5 @@ class _Sampler:
             return False
         efficiency = each.ess / (each.length * self.settings.chains)
         return self._wanted_length(each) > 3 * each.length and efficiency < (
-            SLOW if each.length > FIRST_DRAWS else SLOW / 5
+            SLOW if each.length > self.first else SLOW / 5
         )

@@ -30,21 +30,29 @@ MAX_TREE_DEPTH = 10
 
 @cache
 def _with_gradient(log_density: LogDensity) -> Callable[[Array, Any], tuple[Array, Array]]:
-    """Jitted, so that the stages share one trace of it."""
-    return jax.jit(jax.value_and_grad(log_density))
+    """Jitted, so that the stages share one trace of it.
+
+    Without the barriers, XLA recomputes a stage's arithmetic inside the model's, which nearly doubles the time.
+    """
+
+    def with_gradient(position: Array, data: Any) -> tuple[Array, Array]:
+        return lax.optimization_barrier(jax.value_and_grad(log_density)(lax.optimization_barrier(position), data))
+
+    return jax.jit(with_gradient)
 
 
 def _whitened_potential(with_gradient: WithGradient, gaussian: Gaussian) -> WithGradient:
     """−log p and its gradient, in the coordinates where `gaussian` is standard."""
     dimension, rank = gaussian.basis.shape
     factor = gaussian.whiten_gradient(jnp.eye(dimension)) if rank == dimension else None
+    transposed = None if factor is None else lax.optimization_barrier(factor.T)  # so that both sums run along rows
 
     def potential(whitened: Array) -> tuple[Array, Array]:
-        if factor is None:
+        if factor is None or transposed is None:
             value, gradient = with_gradient(gaussian.colour(whitened))
             return -value, -gaussian.whiten_gradient(gradient)
-        value, gradient = with_gradient(gaussian.mean + (factor * whitened[None]).sum(1))
-        return -value, -(factor * gradient[:, None]).sum(0)
+        value, gradient = with_gradient(lax.optimization_barrier(gaussian.mean + (factor * whitened[None]).sum(1)))
+        return -value, -(transposed * lax.optimization_barrier(gradient)[None]).sum(1)
 
     return potential
 

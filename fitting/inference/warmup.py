@@ -45,7 +45,7 @@ class Mode(NamedTuple):
         return self._replace(metric=Metric.fit(position, gradient, self.metric))
 
 
-def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = SCOUTING_WINDOWS) -> list[Mode]:
+def scout(target: Target, starts: Sequence[Gaussian]) -> list[Mode]:
     """Short chains from the mean of each start, and the modes of some mass that they reach."""
     target.progress(f"warming up from {len(starts)} peak{'s' * (len(starts) > 1)}")
     step_size = len(starts[0].mean) ** -0.25
@@ -54,14 +54,14 @@ def scout(target: Target, starts: Sequence[Gaussian], windows: Sequence[int] = S
         Mode(Metric.straight(start), step_size, Draws(*(np.array(field)[None, None] for field in state)))
         for start, state in zip(starts, states, strict=True)
     ]
-    for window, count in enumerate(windows):
+    for window, count in enumerate(SCOUTING_WINDOWS):
         moved = adapt(target.named("scout", window), dict(enumerate(modes)), count, SCOUTS, depth=SCOUTING_DEPTH)
         modes = [mode.refitted() for mode in moved]
     return _heavy(target, regroup(modes))
 
 
 def settle(target: Target, modes: list[Mode], chains: int, windows: Sequence[int] = SETTLING_WINDOWS) -> list[Mode]:
-    """Each mode with `chains` chains, a metric from their pooled draws, and a step size for it."""
+    """Each mode with `chains` chains, and a metric from their pooled draws."""
     target.progress(f"warming up in {len(modes)} mode{'s' * (len(modes) > 1)}")
     for window, count in enumerate(windows):
         moved = adapt(target.named("settle", window), dict(enumerate(modes)), count, chains)

@@ -24,8 +24,9 @@ from fitting.study.export import self_contained
 from fitting.study.parse import document_of
 
 # Cells keep about this many numbers, from evenly spaced draws.
-POINTWISE_NUMBERS, POINTWISE_DRAWS = 4_000_000, (1000, 4000)
+POINTWISE_NUMBERS, POINTWISE_DRAWS = 8_000_000, (100, 4000)
 DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS = 2_000_000, (200, 2000)
+EFFECT_NUMBERS = 3_000_000
 _NUMBERS_AT_ONCE = 8_000_000
 _STATS = {
     "diverging": "diverging",
@@ -38,7 +39,7 @@ _STATS = {
 
 def assemble(inference: Inference) -> Fit:
     inference.progress.status("summarising")
-    study, posterior = inference.study, inference.main.posterior
+    study, posterior = inference.study, _small_enough(inference)
     by_mode = [variables_of(study, mode) for mode in posterior.modes]
     which, draw = posterior.pooled(inference.main.target.rng("pool"))
     pooled = _pool_variables(by_mode, which, draw)
@@ -61,7 +62,7 @@ def assemble(inference: Inference) -> Fit:
     for index, mode in enumerate(posterior.modes if len(posterior.modes) > 1 else []):
         raw = by_mode[index] | {name: Labelled((), getattr(mode.mode.draws, field)) for name, field in _STATS.items()}
         groups[f"mode_{index}"] = _dataset(study, raw).assign_attrs(weight=mode.weight)
-    run = _run(inference, summary) | {"verdict": judge(inference, summary, pooled)}
+    run = _run(inference, summary) | {"verdict": judge(inference, summary)}
     document, tables = self_contained(study)
     groups["tables"] = xr.Dataset(
         {f"table_{at}": encode_frame(frame, f"table_{at}") for at, frame in enumerate(tables.values())}
@@ -70,6 +71,16 @@ def assemble(inference: Inference) -> Fit:
     )
     root = xr.Dataset(attrs={"format_version": FORMAT_VERSION, "run": json.dumps(run)})
     return Fit(xr.DataTree.from_dict({"/": root, **groups}), study)
+
+
+def _small_enough(inference: Inference) -> Posterior:
+    """Long chains of many individual effects are thinned. They are long because they mix slowly, so little is lost."""
+    posterior = inference.main.posterior
+    if not inference.study.has_effects or inference.settings.draws:
+        return posterior
+    length, dimension = max(each.length for each in posterior.modes), inference.study.model.dimension
+    kept = max(EFFECT_NUMBERS / dimension, 4 * (inference.settings.target_ess or 0)) / inference.settings.chains
+    return Posterior([each.thinned(max(1, int(length // kept))) for each in posterior.modes])
 
 
 def _pool(by_mode: list[np.ndarray], which: np.ndarray, draw: np.ndarray) -> np.ndarray:
@@ -111,13 +122,8 @@ def _tasks(inference: Inference, positions: np.ndarray) -> dict[str, xr.Dataset]
     width = sum(each.data.statistics.size for each in counted)
     every = _stride(len(flat), width, DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS)
     pointwise, distributions, log_priors = [[] for _ in counted], [[] for _ in counted], []  # type: ignore[var-annotated]
-    at_once = max(
-        128,
-        _NUMBERS_AT_ONCE
-        // max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in counted))
-        // 128
-        * 128,
-    )
+    terms_a_draw = max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in counted))
+    at_once = max(8, _NUMBERS_AT_ONCE // terms_a_draw)
     for start in range(0, len(flat), at_once):
         described = inference.describe(flat[start : start + at_once])
         log_priors.append(described.log_prior)

@@ -1,6 +1,5 @@
 """Whether a fit can be trusted, and if not, what is wrong and what to do."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from fitting.inference.search import MAX_ROUNDS, STARTS_A_ROUND
 from fitting.inference.warmup import APART
 from fitting.models.priors import BOUNDS
 from fitting.pipeline import QUADRATURE_TOLERANCE, Inference
-from fitting.results.variables import Labelled
 from fitting.settings import MAX_R_HAT
 
 MAX_WEIGHT_ERROR = 0.05
 MAX_INDIVIDUAL_R_HAT = 1.05
+MAX_CALIBRATION_R_HAT = 1.1
 PILED_WITHIN_SDS = 1.2  # a half-normal's median is 1.12 sds from its bound, and a uniform's 1.73
 
 
@@ -26,10 +25,14 @@ def element_names(summary: pd.DataFrame) -> list[str]:
     return [f"{name}[{label}]" if label else name for name, label in zip(summary["parameter"], labels, strict=True)]
 
 
-def judge(inference: Inference, summary: pd.DataFrame, pooled: Mapping[str, Labelled]) -> dict[str, Any]:
+def judge(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
     names = np.array(element_names(summary))
     problems = _problems(inference, summary, names)
     warnings = [*inference.notices, *_about_modes(inference, names), *_against_bounds(inference, summary, names)]
+    if max(each.r_hat for each in inference.calibration.posterior.mattering) > MAX_CALIBRATION_R_HAT:
+        warnings.append(
+            "The calibration tasks alone did not converge, so the log evidence and the prior draws are unreliable."
+        )
     return {"trusted": not problems, "problems": problems, "warnings": warnings}
 
 

@@ -25,14 +25,23 @@ def trial_frame(study: Study, task: str) -> pd.DataFrame:
     return pd.DataFrame({column: table.text(column).array for column in columns})
 
 
+def _is_read_by_the_model(study: Study, table: str) -> bool:
+    """A lookup that is only joined has given the trials what they need, and may hold private columns besides."""
+    displays = study.structure.family.displays
+    named = [spec.table for spec in study.spec.parameters.values()]
+    named += [entry.get("table") for entry in study.spec.costs.values() if isinstance(entry, dict)]
+    return bool(study.source) or table in named or (displays is not None and table == displays.table)
+
+
 def self_contained(study: Study) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    kept = [name for name in study.spec.tables if _is_read_by_the_model(study, name)]
     spec = replace(
         study.spec,
         tasks={name: _plain(task, exclude=[]) for name, task in study.spec.tasks.items()},
-        tables={name: _plain(table) for name, table in study.spec.tables.items()},
+        tables={name: _plain(study.spec.tables[name]) for name in kept},
         variants={},
     )
-    tables = {name: table.frame.reset_index(drop=True) for name, table in study.structure.setup.tables.items()}
+    tables = {name: study.structure.setup.tables[name].frame.reset_index(drop=True) for name in kept}
     return document_of(spec), tables | {name: trial_frame(study, name) for name in study.tasks}
 
 

@@ -17,7 +17,8 @@ from fitting.tables.labels import header_key
 
 RESERVED = frozenset({
     "chain", "draw", "mode", "sample", "fit", "parameter", "mean", "sd", "median", "lower", "upper", "interval",
-    "r_hat", "ess_bulk", "ess_tail", "mcse_mean", "count", "judgment", "trials", "observed", "predicted", "probability",
+    "r_hat", "ess_bulk", "ess_tail", "mcse_mean", "count", "judgment", "trials", "observed", "probability", "value",
+    "fit_status", "dataset", "truth", "covered", "quantile", "trusted", "z", "p",
 })  # fmt: skip
 MAX_CELLS = 10_000
 

@@ -12,7 +12,7 @@ import pytest
 import fitting
 from fitting import Fit, InputError
 from fitting.batch import run
-from fitting.batch.jobs import folder_names
+from fitting.batch.jobs import find_jobs, folder_names
 from fitting.inference.lanes import LaneRunner
 from fitting.inference.runner import numerics
 from fitting.inference.target import Target
@@ -50,6 +50,16 @@ def test_each_value_gets_a_safe_folder_and_the_fit_it_would_get_alone(study_file
     alone = fitting.Study.load(study_file, overrides={"tasks": {"feedback": {"where": {"site": "plain"}}}})
     assert_agree(batch.summary.query("fit == 'plain'"), fitting.fit(alone, progress=False).summary)
     assert list(pd.read_csv(tmp_path / "out/summary.csv").columns[:2]) == ["fit", "parameter"]
+
+
+def test_each_participant_shares_the_norming_of_other_people(yoon):
+    norming, production = (yoon.counts(name).assign(participant="1") for name in ("norming", "production"))
+    production["participant"] = production["goal"].map({"both": "1", "social": "2", "informative": "3"})
+    study = fitting.Study.load(yoon.name, tables={"norming": norming, "production": production})
+    totals = [
+        [each.counts.sum() for each in job().counted.values()] for job in find_jobs(study, "participant").values()
+    ]
+    assert totals == [[1568, 812]] * 3
 
 
 def test_folder_names_are_safe_on_any_system():
@@ -94,7 +104,7 @@ def test_shards_changes_and_one_failure(study_file, tmp_path, monkeypatch):
         patch.setattr(run, "fit_on", lambda *each: 1 / 0 if each[3] == "plain" else fit_on(*each))
         second = fitting.fit_batch(study_file, tmp_path / "out", shard=(2, 2), **options)
     assert second.fits.set_index("fit")["status"].to_dict() == dict.fromkeys(SITES, "failed") | {"plain": "error"}
-    assert fitting.gather(tmp_path / "out").summary.query("fit == 'plain'")["status"].tolist() == ["error"]
+    assert fitting.gather(tmp_path / "out").summary.query("fit == 'plain'")["fit_status"].tolist() == ["error"]
 
     with pytest.raises(InputError, match="seed has changed"):
         fitting.fit_batch(study_file, tmp_path / "out", seed=1, **options)

@@ -26,6 +26,16 @@ def test_a_result_loads_back_whole_and_opens_in_arviz(fit_a, tmp_path):
     assert theirs["ess_bulk"].min() >= 1000 and theirs["r_hat"].max() <= 1.01
 
 
+def test_columns_that_the_model_does_not_read_are_not_stored(feedback, tmp_path):
+    trials = pd.read_csv(feedback.folder / "trials.csv").assign(worker_id="secret-1")
+    people = pd.DataFrame({"participant": trials["subject"].unique(), "email": "secret-2", "group": "a"})
+    overrides = {"tables": {"people": {"on": "participant"}}, "parameters": {"alpha": {"by": "group"}}}
+    study = fitting.Study.load(feedback.name, tables={"feedback": trials, "people": people}, overrides=overrides)
+    fitting.fit(study, draws=20, progress=False).save(tmp_path / "fit", report=False)
+    assert not any(b"secret" in file.read_bytes() for file in (tmp_path / "fit").iterdir())
+    assert Fit.load(tmp_path / "fit").study.model == study.model
+
+
 def test_format_version_1_opens_whole():
     fit = Fit.load(VERSION_1)
     assert fit.run["format_version"] == 1
