@@ -1,7 +1,7 @@
 """From a study to its posterior: the engine, with what only a study knows of starts, effects and quadrature."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from fitting.inference.gaussian import Gaussian, independent
 from fitting.inference.posterior import MATTERS, Posterior
 from fitting.inference.runner import Runner
 from fitting.inference.sampling import sample
-from fitting.inference.search import NoFiniteDensityError, find_peaks
+from fitting.inference.search import MAX_PEAKS, NoFiniteDensityError, find_peaks
 from fitting.inference.target import Target
 from fitting.inference.warmup import Mode, scout, settle
 from fitting.models.density import Data, Method
@@ -29,6 +29,7 @@ MAX_PHI_NODES = 1024
 QUADRATURE_TOLERANCE = 0.05
 _QUADRATURE_DRAWS = 128
 _TOO_LARGE_FOR_FLOAT32 = 1e5  # a log density at which climbs lose the digits to finish
+_SEARCHABLE_TRIALS = 4000
 _CALIBRATION_DRAWS = 750
 _EFFECT_WINDOWS = (100, 150, 200)
 
@@ -62,6 +63,15 @@ class Inference:
     notices: list[str] = field(default_factory=list)
 
     def run(self) -> "Inference":
+        try:
+            self._run()
+        except NoFiniteDensityError:
+            raise InputError(
+                f"{self.study.name}: the data have probability zero at every start. Try a `lapse`."
+            ) from None
+        return self
+
+    def _run(self) -> None:
         study = self.study
         require_something_to_fit(study)
         default_ess = DEFAULT_ESS_WITH_EFFECTS if study.has_effects else DEFAULT_ESS
@@ -85,7 +95,6 @@ class Inference:
         spread = independent(positions.mean((0, 1))[:dimension], positions.std((0, 1))[:dimension] + 1e-9)
         with self._timed("posterior"):
             self.main = self._explore(study, spread, self.settings, calibration=False)
-        return self
 
     @property
     def evidence(self) -> Evidence:
@@ -107,7 +116,7 @@ class Inference:
     def _target(self, study: Study, calibration: bool = False) -> Target:
         data, status = study.data, self.progress.status
         if calibration:
-            data = _only(data, [task.is_calibration for task in study.tasks.values()])
+            data = _weighted(data, [task.is_calibration for task in study.tasks.values()])
         say: Callable[[str], None] = (lambda _: status("sampling the prior")) if calibration else status
         return Target(self.runner, study.model, data, (self.settings.seed, self.name, calibration), say)
 
@@ -121,7 +130,7 @@ class Inference:
         """A coordinate whose gradient is the prior's wherever it is tried does not reach the data."""
         study, target = self.pooled, self._target(self.pooled)
         points = target.rng("uninformed").normal(0, 0.5, (8, study.model.dimension))
-        prior_only = replace(target, data=_only(study.data, [False] * len(study.tasks)))
+        prior_only = replace(target, data=_weighted(study.data, [False] * len(study.tasks)))
         change = np.abs(target.evaluate(points)[1] - prior_only.evaluate(points)[1])
         unmoved = (change <= 100 * np.finfo(self.runner.precision).eps).all(0)
         self.notices = unused(self.study)
@@ -143,19 +152,15 @@ class Inference:
 
     def _explore(self, study: Study, spread: Gaussian, settings: Settings, *, calibration: bool) -> Explored:
         target = self._target(self.pooled, calibration)
+        hints = self._hints_from_fewer_trials(target, spread, calibration)
         while True:
-            try:
-                peaks, starts = find_peaks(target, spread)
-            except NoFiniteDensityError:
-                raise InputError(
-                    f"{study.name}: the data have probability zero at every start. Try a `lapse`."
-                ) from None
+            search = find_peaks(target, spread, hints)
             if self.runner.precision == "float32":
-                target = _centred(target, peaks[0].gaussian)
-                if abs(peaks[0].height) > _TOO_LARGE_FOR_FLOAT32:
-                    peaks, starts = find_peaks(target, spread)
-                    target = _centred(target, peaks[0].gaussian)
-            modes = scout(target, [peak.gaussian for peak in peaks])
+                target = _centred(target, search.worthwhile[0])
+                if abs(search.peaks[0].height) > _TOO_LARGE_FOR_FLOAT32:
+                    search = find_peaks(target, spread, [*hints, *search.worthwhile])
+                    target = _centred(target, search.worthwhile[0])
+            modes, hints = scout(target, search.worthwhile), [*hints, *search.worthwhile]
             if _can_refine(target) and _quadrature_error(target, modes[:1]) > QUADRATURE_TOLERANCE:
                 target = _finer(target)
                 continue
@@ -167,8 +172,19 @@ class Inference:
             posterior = sample(sampled, modes, settings, lambda positions: sampled.apply(monitor, positions))  # noqa: B023
             error = _quadrature_error(sampled, [each.mode for each in posterior.modes if each.weight >= MATTERS])
             if error <= QUADRATURE_TOLERANCE or not _can_refine(target):
-                return Explored(sampled, posterior, starts, error)
+                return Explored(sampled, posterior, search.starts, error)
             target = _finer(target)
+
+    def _hints_from_fewer_trials(self, target: Target, spread: Gaussian, calibration: bool) -> list[Gaussian]:
+        """Very many trials make the density too steep to search, so search a scaled-down copy of them first."""
+        tasks = [name for name, task in self.study.tasks.items() if task.is_calibration or not calibration]
+        share = _SEARCHABLE_TRIALS / max(1, sum(self.study.counted[name].counts.sum() for name in tasks))
+        if share > 1 / 4:
+            return []
+        gentle = replace(target, data=_weighted(target.data, [share] * len(self.study.tasks))).named("gentle")
+        wider = spread._replace(scale=np.maximum(spread.scale, np.minimum(spread.scale / np.sqrt(share), 1)))
+        peaks = find_peaks(gentle, wider).peaks[:MAX_PEAKS]
+        return [peak.gaussian._replace(scale=peak.gaussian.scale * np.sqrt(share)) for peak in peaks]
 
     def _with_effects(
         self, study: Study, target: Target, pooled: list[Mode], settings: Settings
@@ -192,11 +208,11 @@ def require_something_to_fit(study: Study) -> None:
         raise InputError(f"{study.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
 
 
-def _only(data: Data, kept: list[bool]) -> Data:
-    """The other tasks get no trials, which leaves the shapes, and so the compiled code, as they are."""
+def _weighted(data: Data, weights: Sequence[float]) -> Data:
+    """Scale each task's trials. Even a weight of 0 leaves the shapes, and so the compiled code, as they are."""
     return data._replace(
         tasks=tuple(
-            task._replace(statistics=task.statistics * keep) for task, keep in zip(data.tasks, kept, strict=True)
+            task._replace(statistics=task.statistics * weight) for task, weight in zip(data.tasks, weights, strict=True)
         )
     )
 

@@ -43,6 +43,7 @@ def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon):
     large = fitting.Study.load(common.STUDY_A, tables=tables)
     single, double = (fitting.fit(large, precision=each, progress=False) for each in ("float32", "float64"))
     assert single.trusted and double.trusted
+    assert double.tree["posterior/lambda"].mean() > 5  # not the decoy, where λ is near 0
     errors = np.hypot(single.summary["mcse_mean"], double.summary["mcse_mean"])
     assert ((single.summary["mean"] - double.summary["mean"]).abs() < 4 * errors).all()
 

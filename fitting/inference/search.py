@@ -1,5 +1,6 @@
 """Finding the peaks that may hold mass, from many dispersed starts."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,52 +36,60 @@ class Peak(NamedTuple):
         return bool(np.linalg.norm(self.gaussian.whiten(position)) < SAME_PEAK)
 
 
-def find_peaks(target: Target, spread: Gaussian) -> tuple[list[Peak], int]:
-    """The peaks worth sampling, heaviest first, and the number of starts that it took.
+class Search(NamedTuple):
+    peaks: list[Peak]  # heaviest first
+    starts: int
 
-    Rounds go on until one finds no new such peak.
-    """
+    @property
+    def worthwhile(self) -> list[Gaussian]:
+        return [peak.gaussian for peak in _worthwhile(self.peaks)]
+
+
+def find_peaks(target: Target, spread: Gaussian, hints: Sequence[Gaussian] = ()) -> Search:
+    """Rounds of starts go on until one finds no new peak worth sampling. `hints` are peaks of a similar density."""
     peaks: list[Peak] = []
+    for hint in hints:
+        _polish(target, peaks, hint)
     for search_round in range(MAX_ROUNDS):
         target.progress(f"searching for modes: {search_round * STARTS_A_ROUND} starts, {len(peaks)} peaks")
         rng = target.rng("starts", search_round)
         noise = rng.standard_normal((STARTS_A_ROUND, len(spread.mean)))
         ends, heights = target.climb(spread.colour(noise * rng.uniform(1, 2, (STARTS_A_ROUND, 1))), spread)
-        if not peaks and not np.isfinite(heights).any():
-            raise NoFiniteDensityError
         known = len(peaks)
         _add_new_peaks(target, peaks, ends, heights, spread)
-        worthwhile = _worthwhile(peaks)
-        if max(worthwhile) < known:
+        if not peaks:
+            raise NoFiniteDensityError
+        if search_round and not any(new is peak for new in peaks[known:] for peak in _worthwhile(peaks)):
             break
-    return [peaks[index] for index in worthwhile], (search_round + 1) * STARTS_A_ROUND
+    return Search(sorted(peaks, key=lambda peak: -peak.log_mass), (search_round + 1) * STARTS_A_ROUND)
 
 
-def _worthwhile(peaks: list[Peak]) -> list[int]:
-    order = sorted(range(len(peaks)), key=lambda index: -peaks[index].log_mass)
-    return [index for index in order[:MAX_PEAKS] if peaks[index].log_mass > peaks[order[0]].log_mass - MASS_MARGIN]
+def _worthwhile(peaks: list[Peak]) -> list[Peak]:
+    heaviest = sorted(peaks, key=lambda peak: -peak.log_mass)[:MAX_PEAKS]
+    return [peak for peak in heaviest if peak.log_mass > heaviest[0].log_mass - MASS_MARGIN]
 
 
 def _add_new_peaks(target: Target, peaks: list[Peak], ends: np.ndarray, heights: np.ndarray, spread: Gaussian) -> None:
     floor = max([heights.max(), *(peak.height for peak in peaks)]) - HEIGHT_MARGIN
     examined = 0
     for index in np.argsort(-heights):
-        if heights[index] < floor or examined == EXAMINED_A_ROUND:
+        if not heights[index] > floor or examined == EXAMINED_A_ROUND:
             return
-        if any(peak.holds(ends[index]) for peak in peaks):
-            continue
-        examined += 1
-        # A climb that stalled on bad scaling finishes once the local curvature is taken out.
-        near = _laplace(target, spread._replace(mean=ends[index]), step=1e-2)
-        for _ in range(MAX_POLISHES):
-            (top,), (height,) = target.climb(near.mean[None], near)
-            if is_known := not np.isfinite(height) or any(peak.holds(top) for peak in peaks):
-                break
-            before, near = near, _laplace(target, near._replace(mean=top), step=0.25)
-            if np.abs(np.log(near.scale / before.scale)).max() < 1:
-                break
-        if not is_known:
-            peaks.append(Peak(near, float(height)))
+        if not any(peak.holds(ends[index]) for peak in peaks):
+            examined += 1
+            _polish(target, peaks, _laplace(target, spread._replace(mean=ends[index]), step=1e-2))
+
+
+def _polish(target: Target, peaks: list[Peak], near: Gaussian) -> None:
+    """Add the peak above `near`, if it is new. A climb that stalled finishes once the local curvature is taken out."""
+    for _ in range(MAX_POLISHES):
+        (top,), (height,) = target.climb(near.mean[None], near)
+        if not np.isfinite(height) or any(peak.holds(top) for peak in peaks):
+            return
+        before, near = near, _laplace(target, near._replace(mean=top), step=0.25)
+        if np.abs(np.log(near.scale / before.scale)).max() < 1:
+            break
+    peaks.append(Peak(near, float(height)))
 
 
 def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:

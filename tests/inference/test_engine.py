@@ -18,8 +18,8 @@ def explore(log_density, data, dimension, seed=0, spread=3.0, **options):
     settings = Settings(**options)
     with make_runner(settings) as runner:
         target = Target(runner, log_density, data, (seed,))
-        peaks, _ = find_peaks(target, independent(np.zeros(dimension), np.full(dimension, spread)))
-        modes = settle(target, scout(target, [peak.gaussian for peak in peaks]), settings.chains)
+        search = find_peaks(target, independent(np.zeros(dimension), np.full(dimension, spread)))
+        modes = settle(target, scout(target, search.worthwhile), settings.chains)
         posterior = sample(target, modes, settings)
     which, draw = posterior.pooled(np.random.default_rng(0))
     draws = np.concatenate([mode.values[:, draw[which == at]] for at, mode in enumerate(posterior.modes)], 1)

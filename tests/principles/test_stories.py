@@ -1,6 +1,6 @@
 import shutil
 
-import huggingface_hub
+import huggingface_hub.constants
 import pandas as pd
 import pytest
 
