@@ -27,9 +27,7 @@ def as_numpyro(model: Model, data: Data, tasks: Sequence[str]) -> Callable[..., 
             categorical = isinstance(task.response, Categorical)
             numpyro.deterministic(f"{name}_predicted", jnp.exp(each) if categorical else each)
             if observed:
-                # This is numpyro.factor, which fails once ArviZ 1.3 has imported NumPyro lazily.
-                factor = dist.Unit(arrays.log_likelihood(task.response.terms(each)))
-                numpyro.sample(f"{name}_log_likelihood", factor, obs=jnp.empty(0))
+                numpyro.factor(f"{name}_log_likelihood", arrays.log_likelihood(task.response.terms(each)))
             elif categorical:
                 trials = arrays.statistics.sum(-1).round().astype(int)
                 counts = dist.Multinomial(trials, jnp.exp(each), total_count_max=int(trials.max()), validate_args=False)

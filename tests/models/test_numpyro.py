@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -34,3 +37,9 @@ def test_numpyros_own_tools_agree_with_the_engine(feedback, feedback_fit):
 
     counts = Predictive(model, mcmc.get_samples())(key, observed=False)["feedback_counts"]
     assert (counts.sum((1, 2)) == feedback.counts("feedback")["count"].sum()).all()
+
+
+@pytest.mark.parametrize("name", ["Study", "fit"])
+def test_numpyro_loads_whole_after_arviz(name):
+    script = f"import arviz, fitting; fitting.{name}; import numpyro; numpyro.distributions.distribution"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
