@@ -35,7 +35,10 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             names = {"study": str(common.study_with(table, folder)), "fit": f"{folder}/fit"}
             for name, (line, python) in COMMANDS.items():
-                command, cache = [*common.RSA_JAX, *(part.format(**names) for part in line.split())], Path(folder, name)
+                command, cache = (
+                    [*common.RSA_JAX, *(part.format(**names) for part in line.split())],
+                    Path(folder, f"cache-{name}"),
+                )
                 twin = [sys.executable, "-c", f"import fitting; globals().update({names!r}); {python}"]
                 for run, process in {"first": command, "later": command, "Python": twin}.items():
                     times.setdefault((size, run), {})[name] = common.timed(*process, cache=cache).seconds

@@ -43,7 +43,7 @@ def main():
             })  # fmt: skip
         table = pd.DataFrame(rows)
         passed = table.eval("trusted and mean_off_sds < 0.25 and sd_off < 0.15 and evidence_off < 0.5")
-        print(f"{table.round(3)}\nFit {name}: {passed.sum()} of {seeds} seeds pass\n", flush=True)
+        print(f"{table.round(3).to_string()}\nFit {name}: {passed.sum()} of {seeds} seeds pass\n", flush=True)
 
 
 if __name__ == "__main__":
