@@ -118,7 +118,9 @@ class Inference:
         if calibration:
             data = _weighted(data, [task.is_calibration for task in study.tasks.values()])
         say: Callable[[str], None] = (lambda _: status("sampling the prior")) if calibration else status
-        return Target(self.runner, study.model, data, (self.settings.seed, self.name, calibration), say)
+        return Target(
+            self.runner, study.model, data, (self.settings.seed, self.name, calibration), say, lockstep=not calibration
+        )
 
     def _compile(self, study: Study) -> None:
         target, dimension = self._target(study), study.model.dimension

@@ -22,6 +22,7 @@ class Settings:
     precision: Literal["float32", "float64"] | None = None  # by default float64, except on a TPU
     device: Literal["cpu", "gpu", "tpu"] | None = None
     lanes: int | None = None  # chains that run in lockstep; by default none on a CPU
+    workers: int | None = None  # processes that share a batch; by default one a core, if it is large
 
     def __post_init__(self) -> None:
         limits = {
@@ -31,6 +32,7 @@ class Settings:
             "max_draws": (10, 1_000_000),
             "target_ess": (10, 1_000_000),
             "lanes": (1, 65_536),
+            "workers": (1, 256),
         }
         for name, (low, high) in limits.items():
             value = getattr(self, name)

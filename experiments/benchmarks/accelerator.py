@@ -1,9 +1,10 @@
 """Checks and timings for a GPU or TPU. It needs neither ArviZ, pydantic nor a NetCDF library.
 
-usage: python -m experiments.benchmarks.accelerator [LARGEST BATCH [SECONDS FOR THE BATCHES]]
-On a CPU it runs the same lockstep code, slowly.
+usage: python -m experiments.benchmarks.accelerator [PART...]
+A part is float64, float32, encoder, or a batch: gpu=FITS, tpu=FITS, cpu=FITS or numpyro=FITS. By default, all run.
 """
 
+import gc
 import json
 import sys
 import time
@@ -22,12 +23,14 @@ from fitting.batch.engine import run_many
 from fitting.pipeline import Inference
 from fitting.results.variables import element_index
 from fitting.results.verdict import element_names
-from fitting.runtime import LANES_A_FIT
+from fitting.runtime import make_runner
 from fitting.spec import ParameterSpec, StudySpec, TaskSpec
 from fitting.tables import read_table
 from rsa_jax.principles.transformer import Architecture, Layer
 
 PRECISIONS = ["float32"] if jax.default_backend() == "tpu" else ["float64", "float32"]
+BATCHES = [f"{by}={fits}" for fits in (1, 16, 256, 1024, 4096) for by in (jax.default_backend(), "numpyro")]
+EVERYTHING = [*PRECISIONS, "encoder", *BATCHES]
 
 
 def study_a():
@@ -40,15 +43,6 @@ def study_a():
     return fitting.Study(StudySpec(**keys), folder=common.HERE)
 
 
-def infer(studies, precision, keep=lambda inference: inference):
-    settings = fitting.Settings(precision=precision, lanes=LANES_A_FIT * len(studies))
-
-    def work(runner, at):
-        return keep(Inference(studies[at], settings, runner, str(at)).run())
-
-    return run_many(work, range(len(studies)), settings, progress=False)
-
-
 def check(study, precision):
     known = json.loads((common.HERE.parent / "tests/fixtures/white_lies.json").read_text())
     with jax.enable_x64(precision == "float64"):
@@ -56,7 +50,9 @@ def check(study, precision):
         stakes = rsa.stakes(literal, np.array(known["states"]), known["alpha"], known["lambda"])
         listener = np.exp(rsa.listener(rsa.average_speaker(stakes, rsa.phi_grid(known["phi_grid"]))))
     error = np.abs(listener - list(known["L1_state"].values())).max()
-    (inference,) = infer([study], precision)
+    settings = fitting.Settings(precision=precision, lanes=4)
+    with make_runner(settings) as runner:
+        inference = Inference(study, settings, runner).run()
     names = element_names(
         element_index(study.layout, {each.name: study.layout.dims[each.name] for each in study.model.variables}).assign(
             mean=0
@@ -64,18 +60,10 @@ def check(study, precision):
     )
     mode = inference.main.posterior.modes[0]
     means, sds = common.deviations(pd.DataFrame(mode.values.reshape(-1, len(names)), columns=names), common.REFERENCE_A)
-    off, steps = abs(inference.evidence.log - common.EVIDENCE_A), mode.mode.draws.steps.ravel()
-    print(
-        f"{precision}: chapter off by {error:.1g}; fit A's means by {means.max():.2f} sd, sds by "
-        f"{sds.max():.0%}, evidence by {off:.2f}"
-    )
-    print(
-        f"  256 chains in lockstep would do useful work in "
-        f"{steps.mean() / np.quantile(steps, 1 - 1 / 256):.0%} of their steps",
-        flush=True,
-    )
+    off = abs(inference.evidence.log - common.EVIDENCE_A)
     assert error < (1e-9 if precision == "float64" else 1e-4) and means.max() < 0.25 and sds.max() < 0.15 and off < 0.5
     assert not inference.main.posterior.problems(1000)
+    return f"off by: chapter {error:.1g}, means {means.max():.2f} sd, sds {sds.max():.0%}, evidence {off:.2f}"
 
 
 def vectorised_baseline(study, fits):
@@ -90,12 +78,11 @@ def vectorised_baseline(study, fits):
             progress_bar=False,
         )
         mcmc.run(jax.random.key(0))
-        return int(
-            (np.asarray(mcmc.get_samples(group_by_chain=True)["lambda"]).reshape(fits, 4, -1).mean(2) > 2).all(1).sum()
-        )
+        lambdas = np.asarray(mcmc.get_samples(group_by_chain=True)["lambda"]).reshape(fits, 4, -1).mean(2)
+    return f"{(lambdas > 2).all(1).sum()} with every chain in the right mode"
 
 
-def encoders():
+def encoder():
     """Six layers of DistilBERT's size. The weights are random, since the machine may have no network."""
     rng, width, tokens = np.random.default_rng(0), 768, 64
     shapes = dict.fromkeys(["query", "key", "value", "mix"], (width, width)) | {
@@ -112,30 +99,43 @@ def encoders():
     encode = jax.jit(lambda layer, x: jax.lax.fori_loop(0, 6, lambda _, x: layer(x, None)[0], x))
     batch = jax.numpy.asarray(rng.normal(size=(stories, tokens, width)), "float32")
     seconds = min(timeit.repeat(lambda: encode(layer, batch).block_until_ready(), number=1, repeat=3))
-    print(f"encoder, {tokens} tokens: {stories / seconds:,.0f} stories a second")
+    return f"{stories / seconds:,.0f} stories of {tokens} tokens a second"
 
 
-def main(largest=4096, seconds=450):
+def batch(study, fits, device):
+    """To the verdict; nothing is written."""
+    copies = dict(iter(common.resampled(fits).groupby("copy")))
+    settings = fitting.Settings(device=device)
+
+    def work(runner, at):
+        copy = study.with_trials({"production": read_table(copies[at], [])})
+        return not Inference(copy, settings, runner, str(at)).run().main.posterior.problems(1000)
+
+    return f"{sum(run_many(work, range(fits), settings, progress=False))} converged"
+
+
+def timed(job, *arguments):
+    began = time.perf_counter()
+    outcome = job(*arguments)
+    print(f"{time.perf_counter() - began:.1f} s, {outcome}", flush=True)
+
+
+def main(*parts):
+    gc.set_threshold(100_000)  # as the command does
     print(jax.devices())
     study = study_a()
-    for precision in PRECISIONS:
-        check(study, precision)
-    encoders()
-    deadline = time.perf_counter() + seconds
-    for fits in (size for size in (1, 16, 256, 1024, 4096) if size <= largest and time.perf_counter() < deadline):
-        studies = [
-            study.with_trials({"production": read_table(rows, [])})
-            for _, rows in common.resampled(fits).groupby("copy")
-        ]
-        began = time.perf_counter()
-        converged = sum(infer(studies, PRECISIONS[0], lambda inference: not inference.main.posterior.problems(1000)))
-        print(f"{fits} fits: {time.perf_counter() - began:.1f} s, {converged} converged", flush=True)
-        began, right = time.perf_counter(), vectorised_baseline(study, fits)
-        print(
-            f"  plain NumPyro: {time.perf_counter() - began:.1f} s, {right} with every chain in the right mode",
-            flush=True,
-        )
+    for name, _, fits in (part.partition("=") for part in parts or EVERYTHING):
+        print(name, fits, end=": ", flush=True)
+        match name:
+            case "float32" | "float64":
+                timed(check, study, name)
+            case "encoder":
+                timed(encoder)
+            case "numpyro":
+                timed(vectorised_baseline, study, int(fits))
+            case _:
+                timed(batch, study, int(fits), name)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

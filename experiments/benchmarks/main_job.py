@@ -27,13 +27,13 @@ def gradients():
     from numpyro.infer.util import initialize_model
 
     import fitting
-    from fitting.inference.runner import CPU_COMPILER_OPTIONS
+    from fitting.inference.programs import COMPILER_OPTIONS
 
     study, theirs = fitting.Study.load(common.STUDY_A), initialize_model(jax.random.key(0), plain_numpyro.model)
     start, unravel = jax.flatten_util.ravel_pytree(theirs.param_info.z)
     return {
         "baseline": gradient_microseconds(lambda position, _: theirs.potential_fn(unravel(position)), start, (), None),
-        "ours": gradient_microseconds(study.model, start, study.data, CPU_COMPILER_OPTIONS),
+        "ours": gradient_microseconds(study.model, start, study.data, COMPILER_OPTIONS["cpu"]),
     }
 
 

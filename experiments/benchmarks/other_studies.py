@@ -16,7 +16,7 @@ import pandas as pd
 import fitting
 from experiments import common
 from experiments.benchmarks.main_job import gradient_microseconds
-from fitting.inference.runner import CPU_COMPILER_OPTIONS
+from fitting.inference.programs import COMPILER_OPTIONS
 from fitting.planning.simulate import resized
 
 DEGEN, PEOPLE = (common.HERE / "papers" / name for name in ("degen2020.toml", "yoon2020_trials.toml"))
@@ -61,8 +61,10 @@ def main():
         "180 displays": more_displays(10),
     }.items():
         start = np.zeros(study.model.dimension)
-        memory = jax.jit(jax.grad(study.model)).lower(start, study.data).compile(CPU_COMPILER_OPTIONS).memory_analysis()
-        microseconds = gradient_microseconds(study.model, start, study.data, CPU_COMPILER_OPTIONS, steps=200)
+        memory = (
+            jax.jit(jax.grad(study.model)).lower(start, study.data).compile(COMPILER_OPTIONS["cpu"]).memory_analysis()
+        )
+        microseconds = gradient_microseconds(study.model, start, study.data, COMPILER_OPTIONS["cpu"], steps=200)
         print(
             f"{name}: {microseconds:.0f} µs a gradient, "
             f"{(memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e3:.0f} kB",

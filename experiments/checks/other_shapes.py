@@ -11,7 +11,7 @@ from numpyro.distributions import biject_to
 
 import fitting
 from fitting.inference.gaussian import independent
-from fitting.inference.runner import numerics
+from fitting.inference.programs import numerics
 from fitting.inference.sampling import sample
 from fitting.inference.warmup import scout, settle
 from fitting.pipeline import Inference
@@ -44,7 +44,7 @@ def design(rng):
 
 def mass_at_truth(inference, simulation):
     """The log mass of the region where chains settle when they start at the true values."""
-    with numerics("float64"):
+    with numerics():
         sites = [variable.site for variable in simulation.study.model.variables]
         truth = np.concatenate(
             [

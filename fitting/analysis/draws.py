@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fitting.errors import InputError, suggestion
-from fitting.inference.runner import numerics
+from fitting.inference.programs import numerics
 from fitting.models.density import Data, Model
 from fitting.results.frames import netcdf_name
 from fitting.results.variables import labels_of
@@ -64,7 +64,7 @@ def completed(study: Study, values: Values, count: int, rng: np.random.Generator
     """With draws from the prior for every variable that `values` lacks: new people, where there are effects."""
     if all(variable.name in values for variable in study.model.variables):
         return values
-    with numerics("float64"):
+    with numerics():
         seeds = rng.integers(2**31, size=count)
         drawn = [jax.device_get(_from_prior(study.model, seed, study.data)) for seed in seeds]
     return {name: np.stack([each[name] for each in drawn]) for name in drawn[0]} | values
@@ -84,7 +84,7 @@ def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
 def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
     """Each task's response distribution [draw, cell, term]."""
     data = with_quadrature(study.data, FINE_PHI_NODES)
-    with numerics("float64"):
+    with numerics():
         count = len(next(iter(values.values())))
         drawn = [
             jax.device_get(_distributions(study.model, {name: each[at] for name, each in values.items()}, data))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fitting.analysis.draws import evenly, stored_values
 from fitting.errors import InputError, suggestion
-from fitting.inference.runner import numerics
+from fitting.inference.programs import numerics
 from fitting.models import Agent
 from fitting.models.density import Data, Model
 from fitting.models.graph import Groups, Node, run
@@ -67,7 +67,7 @@ def predict(
             f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit."
         )
     data = with_quadrature(Data(layout.constants, layout.fills, ()), FINE_PHI_NODES)
-    with numerics("float64"):
+    with numerics():
         tables = np.asarray(
             _tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices)
         )

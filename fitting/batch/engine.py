@@ -3,11 +3,17 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from functools import partial
 
-from fitting.inference.runner import Runner
+from fitting.batch.workers import in_workers
+from fitting.inference.runner import Runner, usable_cores
 from fitting.progress import shown
-from fitting.runtime import make_runner, use_compilation_cache
+from fitting.runtime import lanes_for, make_runner, use_compilation_cache
 from fitting.settings import Settings
+
+FITS_TO_REPAY_A_WORKER = 12
+MAX_WORKERS = 32
 
 
 def run_many[T, R](
@@ -17,16 +23,25 @@ def run_many[T, R](
     progress: bool,
     batch_size: int | None = None,
 ) -> list[R]:
-    """`work` on each item, several at a time, on one runner: fits of one shape share its compiled stages."""
+    """`work` on each item, several at a time: fits of one shape share their compiled stages.
+
+    It may run in another process, so it must return all that it has to say.
+    """
     use_compilation_cache()
-    with make_runner(settings, batch_size or len(items)) as runner, shown(progress) as display:
-        pool, began = ThreadPoolExecutor(runner.concurrent_fits), time.monotonic()
-        try:
-            futures = [pool.submit(work, runner, item) for item in items]
-            display.done(0, len(items), began)
-            for finished, future in enumerate(as_completed(futures), 1):
-                future.result()
-                display.done(finished, len(items), began)
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    fits, cores = batch_size or len(items), usable_cores()
+    workers = min(settings.workers or min(cores, MAX_WORKERS, len(items) // FITS_TO_REPAY_A_WORKER), len(items))
+    with ExitStack() as stack:
+        runner, display = stack.enter_context(make_runner(settings, fits)), stack.enter_context(shown(progress))
+        # Within a process, one fit's Python fills the gaps in another's. Half of the lanes' fits are with the host.
+        at_once = max(
+            2 * cores if workers < 2 else max(cores, workers), 2 * lanes_for(settings, fits) // settings.chains
+        )
+        do = partial(work, runner) if workers < 2 else stack.enter_context(in_workers(work, runner, workers, at_once))
+        pool, began = ThreadPoolExecutor(at_once), time.monotonic()
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        futures = [pool.submit(do, item) for item in items]
+        display.done(0, len(items), began)
+        for finished, future in enumerate(as_completed(futures), 1):
+            future.result()
+            display.done(finished, len(items), began)
+        return [future.result() for future in futures]

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 INDEX = "batch.json"
 _FIGURES = ("max_r_hat", "min_ess_bulk", "log_evidence", "log_evidence_se")
 _NUMBERS = ("mean", "sd", "median", "lower", "upper", "interval", "r_hat", "ess_bulk", "ess_tail", "mcse_mean")
-_OF_THE_MACHINE = ("device", "lanes")
+_OF_THE_MACHINE = ("device", "lanes", "workers")
 
 
 class Batch(NamedTuple):
@@ -114,7 +114,7 @@ class BatchFolder:
         with suppress(InputError), new_file(self._error_file(name)) as staged:  # the disk may be full
             staged.write_text(message, encoding="utf-8")
 
-    def gather(self, errors: dict[str, str] | None = None) -> Batch:
+    def gather(self, errors: dict[str, str | None] | None = None) -> Batch:
         """Also writes fits.csv and summary.csv."""
         with self.locked("summary.csv"):
             rows = [self._status(name, (errors or {}).get(name)) for name in self.fits]

@@ -54,9 +54,10 @@ def fit_batch(
         raise InputError(f"shard {index}/{shards}: the first number should be from 1 to the second.")
     find_devices(chosen)
     jobs = find_jobs(source, each)
-    folder, errors = begin(jobs, out, chosen, overwrite=overwrite), {}
+    folder = begin(jobs, out, chosen, overwrite=overwrite)
 
-    def work(runner: Runner, name: str) -> None:
+    def work(runner: Runner, name: str) -> str | None:
+        """What went wrong, if anything."""
         try:
             with folder.locked(folder.folder(name).name):
                 if not folder.finished(name):
@@ -66,14 +67,16 @@ def fit_batch(
         except Exception as error:
             if runner.closed:
                 raise
-            errors[name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            folder.record_error(name, errors[name])
-            print(f"\nfit {name!r}: {errors[name]}", file=sys.stderr)
+            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            folder.record_error(name, message)
+            print(f"\nfit {name!r}: {message}", file=sys.stderr)
+            return message
+        return None
 
     mine = list(jobs)[index - 1 :: shards]
-    if waiting := [name for name in mine if not folder.finished(name)]:
-        run_many(work, waiting, chosen, progress, batch_size=len(mine))
-    return folder.gather(errors)
+    waiting = [name for name in mine if not folder.finished(name)]
+    errors = run_many(work, waiting, chosen, progress, batch_size=len(mine)) if waiting else []
+    return folder.gather(dict(zip(waiting, errors, strict=True)))
 
 
 def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.DataFrame:

@@ -8,8 +8,9 @@ import numpy as np
 from fitting.inference.evidence import bridge
 from fitting.inference.gaussian import Gaussian
 from fitting.inference.metric import Metric
+from fitting.inference.nuts import MAX_TREE_DEPTH
 from fitting.inference.partition import MAX_MODES, Partition
-from fitting.inference.stages import MAX_TREE_DEPTH, Draws
+from fitting.inference.stages import Draws
 from fitting.inference.target import Leg, Target, join, take
 
 ACCEPTANCE = 0.85

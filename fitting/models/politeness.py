@@ -181,7 +181,7 @@ def _equations(setup: Setup, utilities: tuple[str, ...]) -> dict[str, str]:
     return {
         "L0": common.literal_equation(setup),
         "stakes": f"S1(u|s,{goal}) ∝ exp(α [{informing} log L0(s|u) + {pleasing} λ E_L0[V|u]] − "
-        "{common.cost_term(setup)})",
+        f"{common.cost_term(setup)})",
         "L1_told": f"L1(s|u,{goal}) ∝ S1(u|s,{goal}) P(s)",
         "goal_prior": f"L1(s,{goal}|u) ∝ S1(u|s,{goal}) P(s) P({goal})",
         "S2": f"S2(u|s) ∝ exp({alpha2} [{bracket}] − {common.cost_term(setup, alpha2)})",

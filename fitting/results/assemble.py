@@ -192,7 +192,7 @@ def _finite(value: float) -> float | None:
 
 
 def _run(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
-    study, device = inference.study, inference.runner.devices[0]
+    study, device = inference.study, inference.runner.device
     population = summary.iloc[: inference.main.posterior.modes[0].values.shape[-1]]
     versions = {name: importlib.metadata.version(name) for name in ("rsa-jax", "jax", "numpyro", "optax", "numpy")}
     tasks = {}
@@ -222,7 +222,7 @@ def _run(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
         "settings": json.loads(json.dumps(dataclasses.asdict(inference.settings), default=int))
         | {"precision": inference.runner.precision},
         "versions": versions | {"python": platform.python_version()},
-        "device": {"platform": device.platform, "kind": device.device_kind, "count": len(inference.runner.devices)},
+        "device": {"platform": device.platform, "kind": device.kind, "count": device.number},
         "starts": inference.main.starts,
         "phi_nodes": inference.main.phi_nodes,
         "modes": _modes(inference.main.posterior),

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
 from fitting.inference.posterior import SampledMode
-from fitting.inference.runner import numerics
+from fitting.inference.programs import numerics
 from fitting.models.effects import Shift
 from fitting.spec import as_list
 from fitting.study import Study
@@ -50,7 +50,7 @@ def _individual(study: Study, name: str, column: str, population: Labelled | Non
     if not population and study.layout.constants[name].size != math.prod(shape):
         return Labelled((column, *event), shift)  # around a value that differs by trial, only the shift is their own
     base = population.values if population else study.layout.constants[name].reshape(1, 1, *shape)
-    with numerics("float64"), jax.default_device(jax.devices("cpu")[0]):
+    with numerics():
         shifted = jax.jit(Shift(study.structure.parameters[name].range))
         values = shifted(np.expand_dims(base, 2 + by), size_0=1.0, by_0=np.expand_dims(shift, tuple(range(2, 2 + by))))
     return Labelled((*dims[:by], column, *event), np.asarray(values))

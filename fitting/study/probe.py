@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from fitting.errors import InputError
+from fitting.inference.programs import numerics
 from fitting.models.density import RESPONSE_STEP, Data, Model
 from fitting.models.graph import run
 
@@ -28,7 +29,7 @@ def needs_probe(study: "Study") -> bool:
 
 def probe(study: "Study") -> None:
     positions = np.random.default_rng(0).normal(0, 0.5, (_POINTS, study.model.dimension))
-    with jax.enable_x64(True), jax.default_device(jax.devices("cpu")[0]):
+    with numerics():
         outputs = tuple(study.structure.output(task.agent) for task in study.tasks.values())
         shapes = jax.eval_shape(lambda: _tables(study.model, outputs, positions[0], study.data))
         for task, shape in zip(study.tasks.values(), shapes, strict=True):
