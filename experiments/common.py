@@ -1,5 +1,6 @@
 """What the experiments share: the reference posteriors, resampled copies of the data, and timing of processes."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+import fitting
 
 HERE = Path(__file__).parent
 SHARED = Path(os.environ.get("RSA_JAX_SHARED", HERE.parent.parent / "shared"))
@@ -84,6 +87,33 @@ def study_with(production, folder, name="study"):
     text = STUDY_A.read_text().replace("../data/yoon2020/production_counts.csv", f"{name}.csv")
     (path := Path(folder) / f"{name}.toml").write_text(text.replace("../data", (HERE.parent / "data").as_posix()))
     return path
+
+
+def politeness_design(states, utterances, goals):
+    """Yoon 2020's two tasks in another shape, to simulate from."""
+    states, utterances, goals = (
+        list(range(states)),
+        [f"u{at}" for at in range(utterances)],
+        [f"g{at}" for at in range(goals)],
+    )
+    norming = pd.DataFrame(
+        itertools.product(utterances, states, [1], [40]), columns=["utterance", "state", "judgment", "count"]
+    )
+    production = pd.DataFrame(
+        itertools.product(goals, states, ["u0"], [100]), columns=["goal", "state", "utterance", "count"]
+    )
+    return fitting.Study.from_dict(
+        {
+            "states": states,
+            "utterances": utterances,
+            "costs": {"long": utterances[::2]},
+            "tasks": {
+                "norming": {"agent": "semantics", "file": norming},
+                "production": {"agent": "S2", "file": production},
+            },
+            "parameters": {"phi": {"by": "goal"}, "omega": {"by": "goal"}},
+        }
+    )
 
 
 class Timed(NamedTuple):

@@ -8,7 +8,7 @@ from scipy import special, stats
 import fitting
 from experiments import common
 from fitting.analysis.contrasts import element_draws
-from fitting.inference import runner
+from fitting.inference import programs
 from fitting.study import study as study_module
 from tests.conftest import ROOT
 
@@ -28,11 +28,11 @@ def test_fit_a(fit_a):
 
 
 def test_the_same_seed_gives_the_same_draws_and_new_counts_compile_nothing(yoon, fit_a):
-    compiled = len(runner._compiled)
+    compiled = len(programs._compiled)
     assert fitting.fit(yoon, progress=False).tree["posterior"].equals(fit_a.tree["posterior"])
     other = fitting.Study.load(common.STUDY_A, tables={"production": common.resampled(1)})
     assert fitting.fit(other, draws=50, progress=False).log_evidence != fit_a.log_evidence
-    assert len(runner._compiled) == compiled
+    assert len(programs._compiled) == compiled
 
 
 def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon):

@@ -12,7 +12,7 @@ import numpy as np
 
 from experiments.benchmarks.accelerator import PRECISIONS, study_a
 from fitting import Settings
-from fitting.inference.diagnostics import diagnose
+from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
 from fitting.inference.nuts import Point, leapfrog
 from fitting.inference.programs import Programs
 from fitting.inference.stages import Block, density_in
@@ -56,9 +56,10 @@ def main(lanes=2048):
             result = programs.run(stage, *inputs)
             times.append(time.perf_counter())
         positions = result[1].position[result[0].drawn == DRAWS, :DRAWS] if stage is nuts else result
-        ess = diagnose(positions[:JUDGED_CHAINS]).ess_bulk.min() * len(positions) / len(positions[:JUDGED_CHAINS])
-        first, later = np.diff(times)
-        print(f"{name}: {first - later:.1f} s to compile, {later:.2f} s to run, {ess / later:,.0f} ESS/s", flush=True)
+        later, judged = times[2] - times[1], positions[:JUDGED_CHAINS]
+        least = np.min([diagnose(judged).ess_bulk, mean_and_tail_ess(judged)[1]], 1)
+        bulk, tail = least * len(positions) / len(judged) / later
+        print(f"{name}: {later:.2f} s to run; ESS/s {bulk:,.0f} bulk, {tail:,.0f} tail")
 
 
 if __name__ == "__main__":

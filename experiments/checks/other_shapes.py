@@ -3,13 +3,12 @@
 usage: python -m experiments.checks.other_shapes
 """
 
-import itertools
 
 import numpy as np
-import pandas as pd
 from numpyro.distributions import biject_to
 
 import fitting
+from experiments.common import politeness_design
 from fitting.inference.gaussian import independent
 from fitting.inference.programs import numerics
 from fitting.inference.sampling import sample
@@ -17,29 +16,6 @@ from fitting.inference.warmup import scout, settle
 from fitting.pipeline import Inference
 from fitting.results.assemble import assemble
 from fitting.runtime import make_runner, use_compilation_cache
-
-
-def design(rng):
-    states, utterances = list(range(rng.integers(3, 8))), [f"u{at}" for at in range(rng.integers(5, 15))]
-    goals = [f"g{at}" for at in range(rng.integers(1, 5))]
-    norming = pd.DataFrame(
-        itertools.product(utterances, states, [1], [40]), columns=["utterance", "state", "judgment", "count"]
-    )
-    production = pd.DataFrame(
-        itertools.product(goals, states, ["u0"], [100]), columns=["goal", "state", "utterance", "count"]
-    )
-    return fitting.Study.from_dict(
-        {
-            "states": states,
-            "utterances": utterances,
-            "costs": {"long": utterances[::2]},
-            "tasks": {
-                "norming": {"agent": "semantics", "file": norming},
-                "production": {"agent": "S2", "file": production},
-            },
-            "parameters": {"phi": {"by": "goal"}, "omega": {"by": "goal"}},
-        }
-    )
 
 
 def mass_at_truth(inference, simulation):
@@ -60,7 +36,10 @@ def mass_at_truth(inference, simulation):
 def main():
     use_compilation_cache()
     for seed in range(10):
-        simulation = fitting.simulate(design(np.random.default_rng(seed)), seed=seed)
+        rng = np.random.default_rng(seed)
+        simulation = fitting.simulate(
+            politeness_design(rng.integers(3, 8), rng.integers(5, 15), rng.integers(1, 5)), seed=seed
+        )
         study, settings = simulation.study, fitting.Settings(seed=seed)
         with make_runner(settings) as runner:
             inference = Inference(study, settings, runner).run()

@@ -31,7 +31,7 @@ class Channel:
         """Until the other process ends."""
         pool = ThreadPoolExecutor(at_once)
         try:
-            with suppress(EOFError, pickle.UnpicklingError):
+            with suppress(EOFError, pickle.UnpicklingError, ValueError):
                 while True:
                     ticket, kind, body = pickle.load(self._incoming)
                     if kind == "question":

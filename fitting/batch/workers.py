@@ -34,13 +34,13 @@ def in_workers[T, R](
     environment = os.environ | {
         "JAX_PLATFORMS": "cpu",
         "OPENBLAS_NUM_THREADS": "1",
+        "PJRT_NPROC": "1",  # or XLA passes small operations from thread to thread
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    # In a session of its own, a worker hears no Ctrl-C. It stops when this process does.
+    # In a group of its own, a worker hears no Ctrl-C. It stops when this process does.
     processes = [
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
-        for _ in range(workers)
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, process_group=0) for _ in range(workers)
     ]
     free: queue.SimpleQueue[Channel] = queue.SimpleQueue()
     stages = cache(pickle.loads)
@@ -85,6 +85,8 @@ def _serve() -> None:
     outgoing = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a user's model prints must not enter the channel
     work, at_once, precision, has_lanes, device, cache_folder = pickle.load(sys.stdin.buffer)
+    if has_lanes and hasattr(os, "nice"):
+        os.nice(10)  # the first process drives each step of the accelerator, and must not wait for a core
     use_compilation_cache(cache_folder)
     channel, pickled = Channel(sys.stdin.buffer, outgoing), cache(cloudpickle.dumps)
     runner = Runner(

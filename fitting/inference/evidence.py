@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size
 
+from fitting.inference.diagnostics import effective_size
 from fitting.inference.metric import Metric
 from fitting.inference.partition import Partition
 from fitting.inference.stages import Draws
@@ -52,8 +52,7 @@ def bridge(
 
 
 def _effective(values: np.ndarray) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.clip(np.nan_to_num(effective_sample_size(values), nan=1.0), 1, values.size))
+    return float(np.clip(np.nan_to_num(effective_size(values), nan=1.0), 1, values.size))
 
 
 def _log_mean_exp(values: np.ndarray) -> float:

@@ -159,6 +159,6 @@ class Target:
         ]
 
     def _suits_lanes(self, leg: Leg) -> bool:
-        """A core runs a small model's chain far faster than a lane does. So short legs, and a hard fit's last, use it."""
+        """A core runs a small model's chain far faster than a lane does. So it takes short legs and hard fits."""
         small = len(leg.start.position) <= DENSE_UP_TO
         return not small or (leg.length >= DRAWS_TO_REPAY_A_LAUNCH and next(self.blocks_run) < LOCKSTEP_BLOCKS)

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -13,10 +14,10 @@ import fitting
 from fitting import Fit, InputError
 from fitting.batch import run
 from fitting.batch.jobs import find_jobs, folder_names
-from fitting.inference.lanes import LaneRunner
-from fitting.inference.runner import numerics
+from fitting.inference.programs import Programs, numerics
+from fitting.inference.runner import Runner
 from fitting.inference.target import Target
-from fitting.models.density import Method
+from fitting.runtime import make_runner
 
 SITES = ["../x", "a/b", "US", "us", "=1", "plain"]
 
@@ -78,13 +79,15 @@ def test_killed_and_raced_runs_end_with_the_draws_of_an_unbroken_one(study_file,
 
     def start():
         return subprocess.Popen(
-            [sys.executable, "-m", "fitting", *arguments, broken], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            [sys.executable, "-m", "fitting", *arguments, broken, "--workers", "2"],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
         )
 
     for _ in range(3):
         with start() as process:
             process.stderr.readline()
-            time.sleep(rng.uniform(0.5, 2.5))
+            time.sleep(rng.uniform(1, 3.5))
             process.kill()
         finished = {path: path.stat().st_mtime_ns for path in broken.glob("[!.]*/posterior.nc")} | finished
     for racer in [start(), start()]:
@@ -135,14 +138,16 @@ def test_absent_devices_and_slurm_are_errors(study_file, tmp_path, monkeypatch):
 
 def test_sharding_over_virtual_devices_agrees_with_threads(study_file, tmp_path, command):
     devices = os.environ | {"JAX_NUM_CPU_DEVICES": "3"}
-    command("batch", study_file, "--each", "site", "--lanes", 12, "--out", tmp_path / "sharded", env=devices)
+    command(
+        "batch", study_file, "--each", "site", "--lanes", 12, "--workers", 2, "--out", tmp_path / "sharded", env=devices
+    )
     threads = fitting.fit_batch(study_file, tmp_path / "threads", each="site", progress=False)
     assert Fit.load(tmp_path / "sharded/plain").run["device"]["count"] == 3
     assert_agree(fitting.gather(tmp_path / "sharded").summary, threads.summary)
 
 
 def test_lanes_halve_when_memory_runs_out(monkeypatch):
-    launch, widths = LaneRunner._run, []
+    launch, widths = Programs.run, []
 
     def cramped(self, stage, data, item):
         widths.append(len(item))
@@ -150,28 +155,25 @@ def test_lanes_halve_when_memory_runs_out(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return launch(self, stage, data, item)
 
-    monkeypatch.setattr(LaneRunner, "_run", cramped)
-    with LaneRunner(jax.devices(), "float32", 8) as runner:
-        assert runner.map(jax.numpy.add, 10.0, [1.0, 2.0, 3.0]) == [11, 12, 13]
+    monkeypatch.setattr(Programs, "run", cramped)
+    with make_runner(fitting.Settings(lanes=8)) as runner:
+        assert runner.map(jax.numpy.add, 10.0, [1.0, 2.0, 3.0], lockstep=True) == [11, 12, 13]
     assert widths == [8, 4, 2, 2]
 
 
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("tpu", "float32")])
-def test_every_stage_lowers_for_accelerators_at_full_precision(yoon, platform, precision):
+def test_every_lockstep_stage_lowers_for_accelerators_at_full_precision(yoon, platform, precision):
     stages = []
-    with LaneRunner(jax.devices(), precision, 4) as runner, numerics(precision):
+    with Runner(precision) as runner, numerics(precision):
         runner.prepare = lambda stage, *inputs: stages.append(
-            (stage, jax.tree.map(lambda leaf: np.stack([leaf] * 4), runner.cast(inputs)))
+            (replace(stage, lockstep=True), jax.tree.map(lambda leaf: np.stack([leaf] * 4), runner.cast(inputs)))
         )
-        target = Target(runner, yoon.model, yoon.data)
-        target.prepare(44)
-        for name in ("monitored", "describe"):
-            target.prepare_apply(Method(yoon.model, name), 44)
+        Target(runner, yoon.model, yoon.data).prepare(44)
+        jitted = Programs(jax.devices(), precision, lockstep=True).jitted
         programs = [
-            jax.export.export(runner._jit(stage), platforms=[platform])(*inputs).mlir_module()
-            for stage, inputs in stages
+            jax.export.export(jitted(stage), platforms=[platform])(*inputs).mlir_module() for stage, inputs in stages
         ]
     products = [line for program in programs for line in program.splitlines() if "dot_general " in line]
-    assert len(programs) == 4
+    assert len(programs) == 2
     assert products and all("HIGHEST" in line for line in products)
     assert precision == "float64" or not any("xf64" in program for program in programs)

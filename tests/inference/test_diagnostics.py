@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from arviz_stats.base import array_stats
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,3 +35,10 @@ def test_a_bent_metric_inverts_and_is_a_density(seed):
         np.testing.assert_allclose(after, before, atol=1e-8)
     line = np.linspace(-40, 6, 20_001)
     np.testing.assert_allclose(np.trapezoid(np.exp(metric.log_density(line[:, None])), line), 1, atol=1e-4)
+
+
+def test_a_chain_that_never_enters_a_tail_still_has_a_tail_ess():
+    values = np.random.default_rng(0).normal(size=(4, 400, 1))
+    values[0] *= 0.1
+    expected = array_stats.ess(values[..., 0], method="tail", prob=(0.05, 0.95))
+    assert mean_and_tail_ess(values)[1][0] == pytest.approx(expected, rel=0.1)

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+import fitting
+from fitting import InputError, Settings
+from fitting.batch.engine import run_many
+
+
+def test_workers_give_the_draws_of_one_process_even_for_a_model_of_ones_own(tmp_path):
+    study = fitting.Study.load(fitting.example("own_model", tmp_path / "study"))
+    alone, shared = (fitting.recover(study, datasets=3, draws=100, workers=each, progress=False) for each in (1, 2))
+    assert alone.equals(shared)
+
+
+def test_what_a_worker_prints_or_raises_does_not_break_the_channel():
+    def work(runner, item):
+        print("noise", flush=True)
+        if item < 0:
+            raise InputError("negative")
+        return item, os.getpid()
+
+    items, processes = zip(*run_many(work, range(5), Settings(workers=2), progress=False), strict=True)
+    assert items == (0, 1, 2, 3, 4)
+    assert len(set(processes) - {os.getpid()}) == 2
+    with pytest.raises(InputError, match="negative"):
+        run_many(work, [1, -1], Settings(workers=2), progress=False)
+
+
+def test_a_worker_that_dies_is_one_clear_error():
+    with pytest.raises(InputError, match="a worker process died"):
+        run_many(lambda runner, item: os._exit(1), [1, 2], Settings(workers=2), progress=False)
