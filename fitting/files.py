@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 type PathLike = str | os.PathLike[str]
 
+FIT_MARKER = "run.json"
+PICTURES = (".png", ".pdf", ".svg")
+
 
 def _staging_prefix(path: Path) -> str:
     return f".writing-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]}-"

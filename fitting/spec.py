@@ -15,6 +15,11 @@ def as_list[T](one_or_more: T | list[T]) -> list[T]:
     return one_or_more if isinstance(one_or_more, list) else [one_or_more]
 
 
+def parameter_name(argument: str) -> str:
+    """In Python arguments λ is `lambda_`."""
+    return "lambda" if argument == "lambda_" else argument
+
+
 @dataclass(frozen=True)
 class Exclusion(_Section):
     column: str | None = None

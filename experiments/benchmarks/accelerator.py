@@ -21,8 +21,8 @@ import rsa_jax as rsa
 from experiments import common
 from fitting.batch.engine import run_many
 from fitting.pipeline import Inference
+from fitting.results.tidy import element_names
 from fitting.results.variables import element_index
-from fitting.results.verdict import element_names
 from fitting.runtime import make_runner
 from fitting.spec import ParameterSpec, StudySpec, TaskSpec
 from fitting.tables import read_table

@@ -70,7 +70,7 @@ def write_inputs(scale):
     pd.concat(sites).to_csv("sites/trials.csv", index=False)
     stories = pd.read_csv(common.SHARED / "data" / VALUEEVAL)
     commonest = stories["principle"].isin(stories["principle"].value_counts().index[:5])
-    stories[commonest].sample(60 * scale, random_state=0).to_csv("stories.csv", index=False)
+    stories[commonest].sample(40 * scale, random_state=0).to_csv("stories.csv", index=False)
 
 
 def main(*names):

@@ -3,7 +3,6 @@
 usage: python -m experiments.checks.other_shapes
 """
 
-
 import numpy as np
 from numpyro.distributions import biject_to
 

@@ -11,7 +11,7 @@ from fitting.analysis.draws import completed, distributions_at, evenly, stored_v
 from fitting.errors import InputError, suggestion
 from fitting.results import Fit
 from fitting.results.stored_task import StoredTask
-from fitting.results.variables import estimates
+from fitting.results.tidy import estimates
 
 REPLICATES = 400
 SPLITS = 100

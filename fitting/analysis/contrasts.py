@@ -9,8 +9,7 @@ import pandas as pd
 from fitting.errors import InputError, suggestion
 from fitting.results import Fit
 from fitting.results.frames import netcdf_name
-from fitting.results.variables import estimates
-from fitting.results.verdict import element_names
+from fitting.results.tidy import element_names, estimates
 from fitting.spec import as_list
 from fitting.tables import find_label
 

@@ -9,12 +9,12 @@ import xarray as xr
 
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import numerics
-from fitting.models.density import Data, Model
+from fitting.models.density import FINE_PHI_NODES, Data, Model
 from fitting.results.frames import netcdf_name
 from fitting.results.variables import labels_of
+from fitting.spec import parameter_name
 from fitting.study import Study
 from fitting.study.layout import Layout
-from fitting.study.study import FINE_PHI_NODES, with_quadrature
 from fitting.study.values import in_range, written
 
 type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
@@ -44,7 +44,7 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
     variables = {each.name: each for each in study.model.variables if not each.is_effect}
     values = {}
     for name, value in given.items():
-        name = "lambda" if name == "lambda_" else name
+        name = parameter_name(name)
         if name not in variables:
             raise InputError(f"{name!r} is not a fitted parameter of {study.name}. {suggestion(name, variables)}")
         declared = study.structure.parameters.get(name)
@@ -76,14 +76,13 @@ def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
     for (_, site, *_), key in zip(
         model.variables, jax.random.split(jax.random.key(seed), len(model.variables)), strict=True
     ):
-        prior = site.prior.distribution()
-        samples[site.name] = prior.sample(key, site.shape[: len(site.shape) - len(prior.event_shape)])
+        samples[site.name] = site.prior.distribution().sample(key, site.batch_shape)
     return model.filled(samples, data)
 
 
 def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
     """Each task's response distribution [draw, cell, term]."""
-    data = with_quadrature(study.data, FINE_PHI_NODES)
+    data = study.data.with_phi_nodes(FINE_PHI_NODES)
     with numerics():
         count = len(next(iter(values.values())))
         drawn = [

@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fitting.errors import InputError
-from fitting.files import PathLike, new_file
+from fitting.files import PICTURES, PathLike, new_file
 from fitting.pages import COLOURS, plot_style
 
 MAX_PANELS = 16
 MAX_TICKS = 24
-PICTURES = (".png", ".pdf", ".svg")
 MODEL, DATA, PRIOR = COLOURS[0], COLOURS[5], "#999999"
 
 

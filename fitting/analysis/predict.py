@@ -12,17 +12,17 @@ from fitting.analysis.draws import evenly, stored_values
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import numerics
 from fitting.models import Agent
-from fitting.models.density import Data, Model
+from fitting.models.density import FINE_PHI_NODES, Data, Model
 from fitting.models.graph import Groups, Node, run
 from fitting.models.registry import build_family
 from fitting.results import Fit
-from fitting.results.variables import estimates, labels_of
-from fitting.spec import ParameterSpec, TaskSpec, as_list
+from fitting.results.tidy import estimates
+from fitting.results.variables import labels_of
+from fitting.spec import ParameterSpec, TaskSpec, as_list, parameter_name
 from fitting.study import Study
 from fitting.study.factors import find_levels
 from fitting.study.layout import Layout
 from fitting.study.structure import Structure
-from fitting.study.study import FINE_PHI_NODES, with_quadrature
 from fitting.tables import find_label
 
 POSTERIOR_DRAWS = 1000
@@ -66,7 +66,7 @@ def predict(
         raise InputError(
             f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit."
         )
-    data = with_quadrature(Data(layout.constants, layout.fills, ()), FINE_PHI_NODES)
+    data = Data(layout.constants, layout.fills, ()).with_phi_nodes(FINE_PHI_NODES)
     with numerics():
         tables = np.asarray(
             _tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices)
@@ -97,7 +97,7 @@ def _restructured(study: Study, values: Mapping[str, Any]) -> Structure:
         name: replace(spec, varies=[]) for name, spec in (fitted | study.spec.parameters).items() if name in declared
     }
     for name, value in values.items():
-        name = "lambda" if name == "lambda_" else name
+        name = parameter_name(name)
         dims = declared[name].dims if name in declared else ()
         labels = study.structure.axes[dims[0]] if dims else []
         by_condition = isinstance(value, Mapping) and all(find_label(key, labels) < 0 for key in value)

@@ -19,7 +19,7 @@ from fitting.analysis.sensitivity import notices, population_rows, sensitivity
 from fitting.files import PathLike, new_file
 from fitting.pages import render_page
 from fitting.results import Fit
-from fitting.results.verdict import element_names
+from fitting.results.tidy import element_names
 
 MAX_TABLE_ROWS = 300
 _TRACES = 8

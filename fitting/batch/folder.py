@@ -13,8 +13,7 @@ from filelock import FileLock
 
 from fitting.batch.jobs import folder_names
 from fitting.errors import InputError
-from fitting.files import PathLike, new_file, remove_unfinished, write_csv
-from fitting.results.fit import MARKER
+from fitting.files import FIT_MARKER, PathLike, new_file, remove_unfinished, write_csv
 from fitting.settings import Settings
 
 FORMAT_VERSION = 1
@@ -98,7 +97,7 @@ class BatchFolder:
 
     def _run(self, name: str) -> dict[str, Any] | None:
         try:
-            return json.loads((self.folder(name) / MARKER).read_text(encoding="utf-8"))
+            return json.loads((self.folder(name) / FIT_MARKER).read_text(encoding="utf-8"))
         except (OSError, ValueError):
             return None
 

@@ -13,7 +13,6 @@ from fitting.batch.jobs import BatchSource, Jobs, find_jobs
 from fitting.errors import InputError
 from fitting.files import PathLike, write_csv
 from fitting.inference.runner import Runner
-from fitting.pipeline import require_something_to_fit
 from fitting.runtime import find_devices
 from fitting.settings import Settings
 from fitting.single import as_settings, as_study, fit_on
@@ -25,7 +24,7 @@ def begin(jobs: Jobs, out: PathLike, settings: Settings, *, overwrite: bool) -> 
     fingerprints = {}
     for name, make in jobs.items():
         try:
-            require_something_to_fit(study := make())
+            (study := make()).require_something_to_fit()
         except InputError as error:
             raise InputError(f"fit {name!r}: {error}") from None
         fingerprints[name] = study.fingerprint()

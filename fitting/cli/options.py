@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import fitting
 from fitting.errors import InputError
 from fitting.files import new_file, write_csv
 
@@ -73,11 +74,9 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
 
 
 def show(table: "pd.DataFrame", out: Path | None = None) -> None:
-    from fitting.analysis.latex import latex_table
-
     if out is not None and out.suffix.lower() == ".tex":
         with new_file(out) as staged:
-            staged.write_text(latex_table(table), encoding="utf-8")
+            staged.write_text(fitting.latex_table(table), encoding="utf-8")
     elif out is not None:
         write_csv(table, out)
     print(table.to_string(index=False, na_rep="", max_rows=200 if out else None, float_format=_figure))

@@ -19,7 +19,7 @@ from fitting.cli.options import (
     with_settings,
 )
 from fitting.errors import InputError
-from fitting.files import check_output_folder
+from fitting.files import FIT_MARKER, PICTURES, check_output_folder
 
 app = typer.Typer()
 
@@ -41,6 +41,9 @@ def example(
 @app.command()
 def check(study: StudyFile) -> None:
     """Read everything, and print the model, priors and counts, without sampling."""
+    from fitting.runtime import use_compilation_cache
+
+    use_compilation_cache()  # a model that could rule out a response is run at a few points
     loaded = fitting.Study.load(study)
     for name in loaded.spec.variants:
         loaded.named_variant(name)
@@ -51,7 +54,7 @@ def check(study: StudyFile) -> None:
 @with_settings
 def fit(study: StudyFile, out: OutFolder, report: Report = True, overwrite: Overwrite = False, **settings: Any) -> None:
     """Sample a study's posterior. Exits with 3 if the fit fails its checks."""
-    check_output_folder(out, overwrite=overwrite, marker="run.json")
+    check_output_folder(out, overwrite=overwrite, marker=FIT_MARKER)
     result = fitting.fit(study, **settings)
     result.save(out, overwrite=overwrite, report=report)
     print(f"{result}\nResults are in {out}.")
@@ -80,7 +83,7 @@ def predict(
         levels.setdefault(column, []).append(level)
     loaded = fitting.Fit.load(source) if source.is_dir() else fitting.Study.load(source)
     table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, **assignments(values))
-    if out is not None and out.suffix.lower() in (".png", ".pdf", ".svg"):
+    if out is not None and out.suffix.lower() in PICTURES:
         fitting.save_figure(fitting.plot_prediction(table), out)
         out = None
     show(table, out)

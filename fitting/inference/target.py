@@ -94,6 +94,9 @@ class Target:
     def named(self, *label: object) -> "Target":
         return replace(self, identity=(*self.identity, *label))
 
+    def with_data(self, data: Any) -> "Target":
+        return replace(self, data=data)
+
     def rng(self, *label: object) -> np.random.Generator:
         """Random numbers that depend on the label alone, not on the order of work."""
         digest = hashlib.sha256("\0".join(map(str, (*self.identity, *label))).encode()).digest()

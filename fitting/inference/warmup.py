@@ -20,7 +20,7 @@ SCOUTING_DEPTH = 7
 SETTLING_WINDOWS = (75, 125)
 STEP_SIZE_WINDOW = 60
 APART = 1.5  # the gap between two chains' means, over the sum of their sds
-NEGLIGIBLE = 10.0  # nats below the heaviest mode, by a rough estimate
+DROPPED_BELOW = 10.0  # nats under the heaviest mode, by a rough estimate
 _MAX_METRIC_DRAWS = 2000
 _SEGMENT = 25
 
@@ -166,4 +166,4 @@ def _heavy(target: Target, modes: list[Mode]) -> list[Mode]:
         return modes
     weighed = [mode._replace(log_mass=bridge(target, mode.draws, mode.metric, 256).log) for mode in modes]
     weighed.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in weighed[:MAX_MODES] if mode.log_mass > weighed[0].log_mass - NEGLIGIBLE]
+    return [mode for mode in weighed[:MAX_MODES] if mode.log_mass > weighed[0].log_mass - DROPPED_BELOW]

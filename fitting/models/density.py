@@ -2,19 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.distributions import biject_to
 
 from fitting.models.graph import Node, gather, run
 from fitting.models.priors import Prior
 from fitting.models.responses import Response
+from rsa_jax.goals import gauss_legendre
 
 RESPONSE_STEP = "response"
+PHI_NODES = 64
+FINE_PHI_NODES = 512  # for predictions, which have no draws to check the quadrature on
 
 
 class Site(NamedTuple):
@@ -23,6 +27,11 @@ class Site(NamedTuple):
     name: str
     shape: tuple[int, ...]
     prior: Prior
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """Of independent draws from the prior."""
+        return self.shape[:-1] if self.prior.name == "Dirichlet" else self.shape
 
     @property
     def free_shape(self) -> tuple[int, ...]:
@@ -62,6 +71,18 @@ class Data(NamedTuple):
     constants: dict[str, Any]
     fills: dict[str, tuple[Any, Any]]  # a variable's fixed values, and each level's place among the free and the fixed
     tasks: tuple[TaskData, ...]
+
+    @property
+    def phi_nodes(self) -> int | None:
+        return self.constants["quadrature"].shape[1] if "quadrature" in self.constants else None
+
+    def with_phi_nodes(self, nodes: int) -> "Data":
+        return self._replace(constants=self.constants | {"quadrature": np.stack(gauss_legendre(nodes))})
+
+    def weighted(self, weights: Sequence[float]) -> "Data":
+        """Each task's trials scaled. Even a weight of 0 leaves the shapes, and so the compiled code, as they are."""
+        scaled = zip(self.tasks, weights, strict=True)
+        return self._replace(tasks=tuple(task._replace(statistics=task.statistics * by) for task, by in scaled))
 
 
 class Description(NamedTuple):

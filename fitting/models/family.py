@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fitting.errors import InputError, suggestion
-from fitting.spec import StudySpec, as_list
+from fitting.spec import StudySpec, as_list, parameter_name
 from fitting.tables import Table, find_label
 
 type Range = Literal["positive", "unit", "real", "simplex"]
@@ -33,7 +33,7 @@ class Step:
     def __init__(self, function: Callable[..., Any], **sources: str) -> None:
         arguments = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
         self.function = function
-        self.sources = {each.name: "lambda" if each.name == "lambda_" else each.name for each in arguments} | sources
+        self.sources = {each.name: parameter_name(each.name) for each in arguments} | sources
         self.optional = {each.name for each in arguments if each.default is not each.empty}
 
     def redirected(self, aliases: Mapping[str, str]) -> "Step":

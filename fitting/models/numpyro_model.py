@@ -15,9 +15,9 @@ def as_numpyro(model: Model, data: Data, tasks: Sequence[str]) -> Callable[..., 
         """With `observed=False`, choices, yes/no answers and ratings are drawn as counts, not conditioned on."""
         samples = {}
         for site in (variable.site for variable in model.variables):
-            prior = site.prior.distribution()
-            batch = site.shape[: len(site.shape) - len(prior.event_shape)]
-            samples[site.name] = numpyro.sample(site.name, prior.expand(batch).to_event(len(batch)))
+            samples[site.name] = numpyro.sample(
+                site.name, site.prior.distribution().expand(site.batch_shape).to_event()
+            )
         values = model.filled(samples, data)
         for name in data.fills:
             numpyro.deterministic(name, values[name])

@@ -49,8 +49,7 @@ def family(setup: Setup) -> Family:
     objects, features = table.levels("object"), setup.distinct("features", spec.features or [])
     if len(features) > MAX_FEATURES:
         raise setup.error("features", f"more than the limit of {MAX_FEATURES}.")
-    display = table.keys(setup.on(name))[1]
-    rows = np.split(np.argsort(display, kind="stable"), np.cumsum(np.bincount(display))[:-1])
+    rows = table.groups(setup.on(name))
     table.refuse_repeats([*setup.on(name), "object", *([] if features else ["utterance"])])
     codes = table.codes("object", objects)
     layout = _from_features(table, rows, codes, features) if features else _from_truths(table, rows, codes)

@@ -11,10 +11,9 @@ from fitting.analysis.contrasts import element_draws, find_element
 from fitting.batch.engine import run_many
 from fitting.errors import InputError
 from fitting.inference.runner import Runner
-from fitting.pipeline import require_something_to_fit
 from fitting.planning.simulate import Simulation, resized, simulate
 from fitting.results import Fit
-from fitting.results.verdict import element_names
+from fitting.results.tidy import element_names
 from fitting.settings import Settings
 from fitting.single import as_settings, fit_on
 from fitting.study import Study
@@ -27,7 +26,7 @@ MIN_BAYES_FACTOR = 3
 
 
 def _settings(study: Study, datasets: int, settings: dict[str, Any]) -> Settings:
-    require_something_to_fit(study)
+    study.require_something_to_fit()
     if not 1 <= datasets <= MAX_DATASETS:
         raise InputError(f"datasets is {datasets}, and should be from 1 to {MAX_DATASETS:,}.")
     return as_settings(settings | {"target_ess": settings.get("target_ess") or PLANNING_ESS})

@@ -82,9 +82,8 @@ def resized(study: Study, size: int | None) -> Study:
     for name in (name for name, task in study.tasks.items() if not task.is_calibration):
         table, frame, counted = study.trials[name], trial_frame(study, name), study.counted[name]
         if table.has("participant"):  # new people take the real ones' trials in turn
-            person = table.keys(["participant"])[1]
-            _refuse_past_limit(len(frame) / (person.max() + 1) * size)
-            theirs = np.split(np.argsort(person, kind="stable"), np.cumsum(np.bincount(person))[:-1])
+            theirs = table.groups(["participant"])
+            _refuse_past_limit(len(frame) / len(theirs) * size)
             rows = [theirs[new % len(theirs)] for new in range(size)]
             frame = frame.iloc[np.concatenate(rows)].assign(
                 participant=np.repeat(np.arange(size) + 1, list(map(len, rows)))

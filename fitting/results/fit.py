@@ -3,28 +3,28 @@
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
 from fitting.errors import InputError, suggestion
-from fitting.files import PathLike, csv_text, new_file, new_folder
+from fitting.files import FIT_MARKER, PathLike, csv_text, new_file, new_folder
 from fitting.results.frames import decode_frame
-from fitting.results.stored_task import StoredTask
-from fitting.study import Study
-from fitting.study.parse import parse_study
-from fitting.study.prepare import Dropped
+from fitting.results.tidy import element_names
+
+if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
+    from fitting.results.stored_task import StoredTask
+    from fitting.study import Study
 
 FORMAT_VERSION = 1
-MARKER = "run.json"
-FILES = ("posterior.nc", "summary.csv", MARKER, "report.html")
+FILES = ("posterior.nc", "summary.csv", FIT_MARKER, "report.html")
 
 
 class Fit:
     """`tree` is for ArviZ, `summary` is tidy, and `run` records how the fit was made."""
 
-    def __init__(self, tree: xr.DataTree, study: Study | None = None) -> None:
+    def __init__(self, tree: xr.DataTree, study: "Study | None" = None) -> None:
         self.tree, self._study = tree, study
         self.run: dict[str, Any] = json.loads(tree.attrs["run"])
         self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
@@ -55,10 +55,12 @@ class Fit:
         # HDF5 cannot recover from a full disk, so it writes to memory. The view that xarray returns is copied,
         # because Python 3.12.1 crashes on collecting one from a traceback.
         netcdf = bytes(self.tree.to_netcdf(engine="h5netcdf"))
-        with new_folder(folder, overwrite=overwrite, marker=MARKER, owned=FILES) as staged:
+        with new_folder(folder, overwrite=overwrite, marker=FIT_MARKER, owned=FILES) as staged:
             (staged / "posterior.nc").write_bytes(netcdf)
             (staged / "summary.csv").write_text(csv_text(self.summary), encoding="utf-8")
-            (staged / MARKER).write_text(json.dumps(self.run, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+            (staged / FIT_MARKER).write_text(
+                json.dumps(self.run, indent=1, ensure_ascii=False) + "\n", encoding="utf-8"
+            )
         if report:
             self.write_report(Path(folder) / "report.html")
 
@@ -96,11 +98,13 @@ class Fit:
         )
 
     @cached_property
-    def tasks(self) -> dict[str, StoredTask]:
+    def tasks(self) -> dict[str, "StoredTask"]:
+        from fitting.results.stored_task import StoredTask
+
         stored = (StoredTask(self.tree.children[f"task_{at}"]) for at in range(len(self.run["data"])))
         return {task.name: task for task in stored}
 
-    def task(self, name: str | None = None) -> StoredTask:
+    def task(self, name: str | None = None) -> "StoredTask":
         """By default the last task that is not for calibration."""
         if name is None:
             return sorted(self.tasks.values(), key=lambda task: not task.is_calibration)[-1]
@@ -109,8 +113,11 @@ class Fit:
         return self.tasks[name]
 
     @property
-    def study(self) -> Study:
+    def study(self) -> "Study":
         """Rebuilt from the stored tables if need be, which runs the code of a user's own model."""
+        from fitting.study import Study
+        from fitting.study.parse import parse_study
+
         if self._study is None:
             stored = self.tree["tables"]
             tables = {
@@ -123,7 +130,7 @@ class Fit:
         return self._study
 
     def __str__(self) -> str:
-        from fitting.results.verdict import element_names
+        from fitting.study.prepare import Dropped
 
         rows = self.summary.assign(parameter=element_names(self.summary))
         large = self.summary.groupby("parameter")["mean"].transform("size") > 16

@@ -13,6 +13,7 @@ from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
 from fitting.inference.posterior import SampledMode
 from fitting.inference.programs import numerics
 from fitting.models.effects import Shift
+from fitting.results.tidy import estimates
 from fitting.spec import as_list
 from fitting.study import Study
 from fitting.study.layout import Layout
@@ -73,19 +74,6 @@ def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]]) -> pd.Dat
         cells = itertools.product([name], *(labels_of(layout, dim) for dim in own))
         frames.append(pd.DataFrame(cells, columns=["parameter", *own], dtype=object))
     return pd.concat(frames, ignore_index=True)
-
-
-def estimates(draws: np.ndarray, interval: float) -> dict[str, Any]:
-    """Of draws along the first axis, with an equal-tailed interval."""
-    lower, median, upper = np.quantile(draws, [(1 - interval) / 2, 0.5, (1 + interval) / 2], axis=0)
-    return {
-        "mean": draws.mean(0),
-        "sd": draws.std(0, ddof=1),
-        "median": median,
-        "lower": lower,
-        "upper": upper,
-        "interval": interval,
-    }
 
 
 def summarise(

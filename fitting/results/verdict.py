@@ -9,20 +9,14 @@ from fitting.inference.partition import MAX_MODES
 from fitting.inference.search import MAX_ROUNDS, STARTS_A_ROUND
 from fitting.inference.warmup import APART
 from fitting.models.priors import BOUNDS
-from fitting.pipeline import QUADRATURE_TOLERANCE, Inference
+from fitting.pipeline import Inference, quadrature
+from fitting.results.tidy import element_names
 from fitting.settings import MAX_R_HAT
 
 MAX_WEIGHT_ERROR = 0.05
 MAX_INDIVIDUAL_R_HAT = 1.05
 MAX_CALIBRATION_R_HAT = 1.1
 PILED_WITHIN_SDS = 1.2  # a half-normal's median is 1.12 sds from its bound, and a uniform's 1.73
-
-
-def element_names(summary: pd.DataFrame) -> list[str]:
-    """Such as `omega[social, informational]`, for each row of a summary."""
-    dims = summary.columns[summary.columns.get_loc("parameter") + 1 : summary.columns.get_loc("mean")]
-    labels = [", ".join(str(cell) for cell in row if pd.notna(cell)) for row in summary[dims].to_numpy()]
-    return [f"{name}[{label}]" if label else name for name, label in zip(summary["parameter"], labels, strict=True)]
 
 
 def judge(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
@@ -67,9 +61,10 @@ def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) ->
             "The posterior has several modes, and their shares could not be measured well. Raise `target_ess`, "
             "or choose priors that rule out the modes that make no sense."
         )
-    if not inference.main.quadrature_error <= QUADRATURE_TOLERANCE:
+    nodes = inference.main.target.data.phi_nodes
+    if not inference.main.quadrature_error <= quadrature.TOLERANCE:
         found.append(
-            f"The listener's integral over φ is still inexact with {inference.main.phi_nodes} nodes, because α·λ is "
+            f"The listener's integral over φ is still inexact with {nodes} nodes, because α·λ is "
             "so large. Narrow the priors of alpha and lambda, or set `phi_grid`."
         )
     if not failed and summary["r_hat"].max() > MAX_INDIVIDUAL_R_HAT:

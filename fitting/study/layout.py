@@ -35,6 +35,7 @@ class Layout:
             for column in as_list(structure.spec_of(name).predictors):
                 self.constants[f"{column} values"] = np.array(list(map(as_number, levels[column])))
                 self._add_free(f"{name}_slope_{column}", name, "slope_prior", "real")
+        self.pooled_size = self.size
         self._refuse_past(MAX_POOLED_PARAMETERS, "parameters, not counting participant and item effects")
         for name in self.parameters:
             for column in as_list(structure.spec_of(name).varies):
@@ -42,12 +43,18 @@ class Layout:
                 self._add_free(f"{name}_z_{column}", name, "", "real", column)
         self._refuse_past(MAX_PARAMETERS, "parameters")
 
+    @property
+    def size(self) -> int:
+        return sum(variable.site.size for variable in self.variables)
+
     def labels(self, dim: str) -> list[Any]:
         return self.levels[dim] if dim in self.levels else self.structure.axes[dim]
 
     def _refuse_past(self, limit: int, what: str) -> None:
-        if (count := sum(variable.site.size for variable in self.variables)) > limit:
-            raise self.structure.setup.error("parameters", f"the model has {count:,} {what}; the limit is {limit:,}.")
+        if self.size > limit:
+            raise self.structure.setup.error(
+                "parameters", f"the model has {self.size:,} {what}; the limit is {limit:,}."
+            )
 
     @contextmanager
     def _at_key(self, key: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fitting.errors import InputError, suggestion
-from fitting.spec import Exclusion, LookupSpec, ParameterSpec, StudySpec, TaskSpec
+from fitting.spec import Exclusion, LookupSpec, ParameterSpec, StudySpec, TaskSpec, parameter_name
 from fitting.tables.reader import decode
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def parse[T](kind: type[T], document: Mapping[str, Any], name: str) -> T:
 def parse_study(document: Mapping[str, Any], name: str) -> StudySpec:
     parameters = document.get("parameters", {})
     if isinstance(parameters, Mapping):
-        spelt_out = {"lambda" if key == "lambda_" else key: _spelt_out(entry) for key, entry in parameters.items()}
+        spelt_out = {parameter_name(key): _spelt_out(entry) for key, entry in parameters.items()}
         document = {**document, "parameters": spelt_out}
     return parse(StudySpec, document, name)
 

@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.models import Setup
-from fitting.models.density import Data, Model
+from fitting.models.density import PHI_NODES, Data, Model
 from fitting.models.registry import build_family, model_source
 from fitting.spec import StudySpec, TableSpec, as_list
+from fitting.study.describe import describe
 from fitting.study.encode import Counted, count_trials
 from fitting.study.factors import find_levels, level_codes, with_own_participants
 from fitting.study.layout import Layout
@@ -25,10 +27,6 @@ from fitting.study.prepare import Dropped, Filter, read_as_named, with_lookups
 from fitting.study.probe import needs_probe, probe
 from fitting.study.structure import Structure, Task
 from fitting.tables import Source, Table
-from rsa_jax.goals import gauss_legendre
-
-PHI_NODES = 64
-FINE_PHI_NODES = 512  # for predictions, which have no draws to check the quadrature on
 
 
 class Study:
@@ -93,9 +91,15 @@ class Study:
         return any(variable.is_effect for variable in self.model.variables)
 
     def __str__(self) -> str:
-        from fitting.study.describe import describe
-
         return describe(self)
+
+    def require_something_to_fit(self) -> None:
+        if not self.tasks:
+            raise InputError(
+                f"{self.name}: tasks: there is no task to fit. Add a [tasks.NAME] with `agent` and `file`."
+            )
+        if not self.layout.pooled_size:
+            raise InputError(f"{self.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
 
     def variant(self, /, **overrides: Any) -> "Study":
         """The study with some keys changed."""
@@ -148,8 +152,6 @@ class Study:
 
     def fingerprint(self) -> str:
         """Changes with anything that could change the posterior."""
-        import jax
-
         digest = hashlib.sha256(
             repr((document_of(replace(self.spec, variants={})), self.source, self.layout.levels)).encode()
         )
@@ -203,8 +205,4 @@ class Study:
         self.model = Model(tuple(layout.variables), tuple(each.model for each in self.counted.values()))
         self.data = Data(layout.constants, layout.fills, tuple(each.data for each in self.counted.values()))
         if any("quadrature" in task.reach for task in self.tasks.values()):
-            self.data = with_quadrature(self.data, PHI_NODES)
-
-
-def with_quadrature(data: Data, nodes: int) -> Data:
-    return data._replace(constants=data.constants | {"quadrature": np.stack(gauss_legendre(nodes))})
+            self.data = self.data.with_phi_nodes(PHI_NODES)

@@ -120,6 +120,11 @@ class Table:
             combination = np.unique(combination * len(levels) + self.codes(column, levels), return_inverse=True)[1]
         return np.unique(combination, return_index=True)[1], combination
 
+    def groups(self, columns: Sequence[str]) -> list[np.ndarray]:
+        """The rows with each of `keys`."""
+        combination = self.keys(columns)[1]
+        return np.split(np.argsort(combination, kind="stable"), np.cumsum(np.bincount(combination))[:-1])
+
     def refuse_repeats(self, columns: Sequence[str]) -> None:
         first, combination = self.keys(columns)
         for position in np.flatnonzero(first[combination] != np.arange(len(self)))[:1]:

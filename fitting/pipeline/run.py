@@ -1,7 +1,7 @@
-"""From a study to its posterior: the engine, with what only a study knows of starts, effects and quadrature."""
+"""The order of a fit: the calibration tasks alone, then everything, then any effects."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -11,24 +11,21 @@ import numpy as np
 from fitting.errors import InputError
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent
-from fitting.inference.posterior import MATTERS, Posterior
+from fitting.inference.posterior import Posterior
 from fitting.inference.runner import Runner
 from fitting.inference.sampling import sample
 from fitting.inference.search import MAX_PEAKS, NoFiniteDensityError, find_peaks
 from fitting.inference.target import Target
 from fitting.inference.warmup import Mode, scout, settle
-from fitting.models.density import Data, Method
+from fitting.models.density import Method
+from fitting.pipeline import quadrature
+from fitting.pipeline.centring import centred, search_and_centre
+from fitting.pipeline.uninformed import uninformed
 from fitting.progress import Progress
 from fitting.settings import DEFAULT_ESS, DEFAULT_ESS_WITH_EFFECTS, Settings
 from fitting.study import Study
 from fitting.study.describe import unused
-from fitting.study.study import with_quadrature
 
-MAX_PHI_NODES = 1024
-# In nats. The sd of the error over draws bounds how far any posterior mean moves, in posterior sds.
-QUADRATURE_TOLERANCE = 0.05
-_QUADRATURE_DRAWS = 128
-_TOO_LARGE_FOR_FLOAT32 = 1e5  # a log density at which climbs lose the digits to finish
 _SEARCHABLE_TRIALS = 4000
 _CALIBRATION_DRAWS = 750
 _EFFECT_WINDOWS = (100, 150, 200)
@@ -44,10 +41,6 @@ class Explored(NamedTuple):
     def evidence(self) -> Evidence:
         offset = sum((task.statistics * task.centre).sum() for task in self.target.data.tasks)
         return self.posterior.evidence._replace(log=self.posterior.evidence.log + float(offset))
-
-    @property
-    def phi_nodes(self) -> int | None:
-        return _nodes(self.target.data)
 
 
 @dataclass
@@ -73,7 +66,7 @@ class Inference:
 
     def _run(self) -> None:
         study = self.study
-        require_something_to_fit(study)
+        study.require_something_to_fit()
         default_ess = DEFAULT_ESS_WITH_EFFECTS if study.has_effects else DEFAULT_ESS
         self.settings = replace(self.settings, target_ess=self.settings.target_ess or default_ess)
         self.pooled = study.pooled() if study.has_effects else study
@@ -83,7 +76,9 @@ class Inference:
             self._compile(self.pooled)
             if study.has_effects:
                 self._compile(study)
-            self._name_uninformed()
+            self.notices = unused(study) + uninformed(self.pooled, self._target(self.pooled))
+        for notice in self.notices:
+            self.progress.notice(notice)
         with self._timed("calibration"):
             effects = {variable.name for variable in study.model.variables if variable.is_effect}
             calibrated = any(effects & set(task.reach) for task in study.tasks.values() if task.is_calibration)
@@ -104,8 +99,7 @@ class Inference:
         return Evidence(joint.log - base.log, float(np.hypot(joint.se, base.se))) if len(roles) == 2 else joint
 
     def describe(self, positions: np.ndarray) -> Any:
-        """By the finer quadrature that the check uses, so that one compiled program serves both."""
-        return _describe(self.main.target, positions)
+        return quadrature.describe(self.main.target, positions)
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
@@ -116,7 +110,7 @@ class Inference:
     def _target(self, study: Study, calibration: bool = False) -> Target:
         data, status = study.data, self.progress.status
         if calibration:
-            data = _weighted(data, [task.is_calibration for task in study.tasks.values()])
+            data = data.weighted([task.is_calibration for task in study.tasks.values()])
         say: Callable[[str], None] = (lambda _: status("sampling the prior")) if calibration else status
         return Target(
             self.runner, study.model, data, (self.settings.seed, self.name, calibration), say, lockstep=not calibration
@@ -126,56 +120,27 @@ class Inference:
         target, dimension = self._target(study), study.model.dimension
         target.prepare(dimension)
         target.prepare_apply(Method(study.model, "monitored"), dimension)
-        _finer(target).prepare_apply(Method(study.model, "describe"), dimension)
-
-    def _name_uninformed(self) -> None:
-        """A coordinate whose gradient is the prior's wherever it is tried does not reach the data."""
-        study, target = self.pooled, self._target(self.pooled)
-        points = target.rng("uninformed").normal(0, 0.5, (8, study.model.dimension))
-        prior_only = replace(target, data=_weighted(study.data, [False] * len(study.tasks)))
-        change = np.abs(target.evaluate(points)[1] - prior_only.evaluate(points)[1])
-        unmoved = (change <= 100 * np.finfo(self.runner.precision).eps).all(0)
-        self.notices = unused(self.study)
-        for variable, place in zip(study.model.variables, study.model.places(), strict=True):
-            idle = unmoved[place].reshape(variable.site.free_shape)
-            idle = idle.all(-1) if variable.site.prior.name == "Dirichlet" else idle
-            names = [variable.name] if idle.all() else [f"part of {variable.name}"] * bool(idle.any())
-            if not idle.all() and variable.name not in study.layout.fills:
-                labels = [study.layout.labels(dim) for dim in study.layout.dims[variable.name]]
-                cells = [
-                    ", ".join(str(each[at]) for each, at in zip(labels, index, strict=False))
-                    for index in np.argwhere(idle)
-                ]
-                names = [f"{variable.name}[{cell}]" for cell in cells[:5]] + ["others"] * (len(cells) > 5)
-            if names:
-                self.notices.append(f"No task can inform {', '.join(names)}: the posterior will be the prior.")
-        for notice in self.notices:
-            self.progress.notice(notice)
+        quadrature.finer(target).prepare_apply(Method(study.model, "describe"), dimension)
 
     def _explore(self, study: Study, spread: Gaussian, settings: Settings, *, calibration: bool) -> Explored:
         target = self._target(self.pooled, calibration)
         hints = self._hints_from_fewer_trials(target, spread, calibration)
         while True:
-            search = find_peaks(target, spread, hints)
-            if self.runner.precision == "float32":
-                target = _centred(target, search.worthwhile[0])
-                if abs(search.peaks[0].height) > _TOO_LARGE_FOR_FLOAT32:
-                    search = find_peaks(target, spread, [*hints, *search.worthwhile])
-                    target = _centred(target, search.worthwhile[0])
+            search, target = search_and_centre(target, spread, hints)
             modes, hints = scout(target, search.worthwhile), [*hints, *search.worthwhile]
-            if _can_refine(target) and _quadrature_error(target, modes[:1]) > QUADRATURE_TOLERANCE:
-                target = _finer(target)
+            if quadrature.can_refine(target) and quadrature.error(target, modes[:1]) > quadrature.TOLERANCE:
+                target = quadrature.finer(target)
                 continue
             modes, sampled = settle(target, modes, settings.chains), target
             if study.has_effects:
-                full = _with_nodes(self._target(study, calibration), _nodes(target.data)).named("effects")
+                full = quadrature.with_nodes(self._target(study, calibration), target.data.phi_nodes).named("effects")
                 sampled, modes = self._with_effects(study, full, modes, settings)
             monitor = Method(study.model, "monitored")
             posterior = sample(sampled, modes, settings, lambda positions: sampled.apply(monitor, positions))  # noqa: B023
-            error = _quadrature_error(sampled, [each.mode for each in posterior.modes if each.weight >= MATTERS])
-            if error <= QUADRATURE_TOLERANCE or not _can_refine(target):
+            error = quadrature.error(sampled, [each.mode for each in posterior.mattering])
+            if error <= quadrature.TOLERANCE or not quadrature.can_refine(target):
                 return Explored(sampled, posterior, search.starts, error)
-            target = _finer(target)
+            target = quadrature.finer(target)
 
     def _hints_from_fewer_trials(self, target: Target, spread: Gaussian, calibration: bool) -> list[Gaussian]:
         """Very many trials make the density too steep to search, so search a scaled-down copy of them first."""
@@ -183,7 +148,7 @@ class Inference:
         share = _SEARCHABLE_TRIALS / max(1, sum(self.study.counted[name].counts.sum() for name in tasks))
         if share > 1 / 4:
             return []
-        gentle = replace(target, data=_weighted(target.data, [share] * len(self.study.tasks))).named("gentle")
+        gentle = target.with_data(target.data.weighted([share] * len(self.study.tasks))).named("gentle")
         wider = spread._replace(scale=np.maximum(spread.scale, np.minimum(spread.scale / np.sqrt(share), 1)))
         peaks = find_peaks(gentle, wider).peaks[:MAX_PEAKS]
         return [peak.gaussian._replace(scale=peak.gaussian.scale * np.sqrt(share)) for peak in peaks]
@@ -198,64 +163,5 @@ class Inference:
             mode.metric.linearised().extended(np.where(is_effect, 0, -1.5), np.where(is_effect, 1, 0.2))
             for mode in pooled
         ]
-        if self.runner.precision == "float32":
-            target = _centred(target, starts[0])
+        target = centred(target, starts[0])
         return target, settle(target, scout(target, starts), settings.chains, _EFFECT_WINDOWS)
-
-
-def require_something_to_fit(study: Study) -> None:
-    if not study.tasks:
-        raise InputError(f"{study.name}: tasks: there is no task to fit. Add a [tasks.NAME] with `agent` and `file`.")
-    if all(variable.is_effect or "_sd_" in variable.name for variable in study.model.variables):
-        raise InputError(f"{study.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
-
-
-def _weighted(data: Data, weights: Sequence[float]) -> Data:
-    """Scale each task's trials. Even a weight of 0 leaves the shapes, and so the compiled code, as they are."""
-    return data._replace(
-        tasks=tuple(
-            task._replace(statistics=task.statistics * weight) for task, weight in zip(data.tasks, weights, strict=True)
-        )
-    )
-
-
-def _centred(target: Target, near: Gaussian) -> Target:
-    """For float32: each cell's terms count from their values at a peak, so that large sums keep their digits."""
-    centres = [
-        np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float)
-        for terms in _describe(target, near.mean[None]).terms
-    ]
-    tasks = tuple(task._replace(centre=centre) for task, centre in zip(target.data.tasks, centres, strict=True))
-    return replace(target, data=target.data._replace(tasks=tasks)).with_rounding(near)
-
-
-def _nodes(data: Data) -> int | None:
-    return data.constants["quadrature"].shape[1] if "quadrature" in data.constants else None
-
-
-def _with_nodes(target: Target, nodes: int | None) -> Target:
-    return replace(target, data=with_quadrature(target.data, nodes)) if nodes else target
-
-
-def _can_refine(target: Target) -> bool:
-    return (_nodes(target.data) or MAX_PHI_NODES) < MAX_PHI_NODES
-
-
-def _finer(target: Target) -> Target:
-    return _with_nodes(target, 2 * (_nodes(target.data) or 0))
-
-
-def _describe(target: Target, positions: np.ndarray) -> Any:
-    return _finer(target).apply(Method(target.log_density, "describe"), positions)  # type: ignore[arg-type]
-
-
-def _quadrature_error(target: Target, modes: list[Mode]) -> float:
-    """The root mean square change in the log density of draws, when the nodes are doubled, beyond rounding."""
-    if not _nodes(target.data):
-        return 0.0
-    errors = []
-    for mode in modes:
-        positions, coarse = mode.draws.position.reshape(-1, len(mode.metric.centre)), mode.draws.log_density.ravel()
-        some = np.linspace(0, len(coarse) - 1, _QUADRATURE_DRAWS).astype(int)
-        errors.append(np.sqrt(np.mean((_describe(target, positions[some]).log_density - coarse[some]) ** 2)))
-    return float(np.maximum(np.max(errors) - 2 * target.rounding, 0))
