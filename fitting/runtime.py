@@ -1,12 +1,11 @@
-"""The device, the precision and the compilation cache that a fit runs with."""
+"""The device, the precision and the lanes that a fit runs with."""
 
 import contextlib
-import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
+from threadpoolctl import threadpool_limits
 
 from fitting.errors import InputError
 from fitting.inference.lanes import Lanes
@@ -15,18 +14,6 @@ from fitting.settings import Settings
 
 FITS_TO_REPAY_AN_ACCELERATOR = 256
 MAX_LANES_A_DEVICE = 2048
-
-
-def use_compilation_cache(chosen: str | None = None) -> None:
-    """Keep compiled code between runs, unless JAX already has a cache folder. With nowhere to write, do without."""
-    if jax.config.jax_compilation_cache_dir is not None:
-        return
-    with contextlib.suppress(OSError, RuntimeError):
-        folder = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rsa-jax")
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def find_devices(settings: Settings, fits: int = 1) -> list[Any]:
@@ -54,5 +41,9 @@ def make_runner(settings: Settings, fits: int = 1) -> Iterator[Runner]:
     devices, width = find_devices(settings, fits), lanes_for(settings, fits)
     precision = settings.precision or ("float32" if devices[0].platform == "tpu" else "float64")
     device = Device(devices[0].platform, devices[0].device_kind, len(devices) if width else 1)
-    with Lanes(devices, precision, width) as lanes, Runner(precision, lanes.map if width else None, device) as runner:
+    with (
+        threadpool_limits(1, "blas"),  # its idle threads spin on the cores that chains need
+        Lanes(devices, precision, width) as lanes,
+        Runner(precision, lanes.map if width else None, device) as runner,
+    ):
         yield runner

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.inference.runner import Runner
@@ -11,7 +12,7 @@ from fitting.pipeline import Inference
 from fitting.progress import Progress, shown
 from fitting.results import Fit
 from fitting.results.assemble import assemble
-from fitting.runtime import make_runner, use_compilation_cache
+from fitting.runtime import make_runner
 from fitting.settings import Settings
 from fitting.study import Study
 

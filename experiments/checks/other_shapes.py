@@ -8,13 +8,14 @@ from numpyro.distributions import biject_to
 
 import fitting
 from experiments.common import politeness_design
+from fitting.cache import use_compilation_cache
 from fitting.inference.gaussian import independent
 from fitting.inference.programs import numerics
 from fitting.inference.sampling import sample
 from fitting.inference.warmup import scout, settle
 from fitting.pipeline import Inference
 from fitting.results.assemble import assemble
-from fitting.runtime import make_runner, use_compilation_cache
+from fitting.runtime import make_runner
 
 
 def mass_at_truth(inference, simulation):

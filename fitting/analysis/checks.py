@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from fitting.analysis.draws import completed, distributions_at, evenly, stored_values
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError, suggestion
 from fitting.results import Fit
 from fitting.results.stored_task import StoredTask
@@ -59,6 +60,7 @@ def predictive_check(
     stored, rng = fit.task(task), np.random.default_rng(seed)
     distribution = stored.distribution[np.linspace(0, len(stored.distribution) - 1, REPLICATES).astype(int)]
     if prior:
+        use_compilation_cache()
         group = fit.tree.children["prior"]
         draws = evenly(group, REPLICATES)
         values = completed(fit.study, stored_values(group, fit.study.layout, draws), len(draws), rng)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from fitting.errors import InputError, suggestion
-from fitting.inference.programs import numerics
+from fitting.inference.programs import RUN_BRIEFLY, numerics
 from fitting.models.density import FINE_PHI_NODES, Data, Model
 from fitting.results.frames import netcdf_name
 from fitting.results.variables import labels_of
@@ -70,7 +70,7 @@ def completed(study: Study, values: Values, count: int, rng: np.random.Generator
     return {name: np.stack([each[name] for each in drawn]) for name in drawn[0]} | values
 
 
-@jax.jit(static_argnums=0)
+@jax.jit(static_argnums=0, compiler_options=RUN_BRIEFLY)
 def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
     samples = {}
     for (_, site, *_), key in zip(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fitting.analysis.draws import evenly, stored_values
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import numerics
 from fitting.models import Agent
@@ -42,6 +43,7 @@ def predict(
 
     `at` keeps some levels of a column, or sets the values of a numeric predictor.
     """
+    use_compilation_cache()
     study = source.study if isinstance(source, Fit) else source
     structure = _restructured(study, values)
     task = TaskSpec(agent=agent, given=given if given is None or isinstance(given, str) else list(given), asks=asks)

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from functools import partial
 
 from fitting.batch.workers import in_workers
+from fitting.cache import use_compilation_cache
 from fitting.inference.runner import Runner, usable_cores
 from fitting.progress import shown
-from fitting.runtime import lanes_for, make_runner, use_compilation_cache
+from fitting.runtime import lanes_for, make_runner
 from fitting.settings import Settings
 
 FITS_TO_REPAY_A_WORKER = 12

@@ -21,9 +21,9 @@ import cloudpickle
 import jax
 
 from fitting.batch.channel import Channel
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.inference.runner import Runner
-from fitting.runtime import use_compilation_cache
 
 
 @contextmanager

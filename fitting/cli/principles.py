@@ -1,7 +1,7 @@
 """`rsa-jax principles`: train, evaluate and predict."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -33,14 +33,6 @@ Seed = Annotated[int, Option(help="Seeds the splits and the training.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 
 
-def _loaded() -> Any:
-    from fitting import principles
-    from fitting.runtime import use_compilation_cache
-
-    use_compilation_cache()
-    return principles
-
-
 def _settings(context: typer.Context) -> dict:
     """The options that the Python functions take under the same names."""
     own = ("table", "out", "overwrite")
@@ -65,9 +57,9 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a classifier on every story, and score it on held-out splits."""
+    from fitting import principles
     from fitting.principles.classifier import MANIFEST
 
-    principles = _loaded()
     check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
     classifier = principles.train(table, **_settings(context))
     classifier.save(out, overwrite=overwrite)
@@ -95,9 +87,9 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score a model on repeated splits: top-1, 2 and 3, by class, with the confusion matrix."""
+    from fitting import principles
     from fitting.principles.evaluation import REPORT, check_folder
 
-    principles = _loaded()
     if out:
         check_folder(out, overwrite=overwrite)
     evaluation = principles.evaluate(table, **_settings(context))
@@ -116,7 +108,7 @@ def predict(
     image_encoder: ImageEncoder = None,
 ) -> None:
     """Rank the principles for each story, with their probabilities."""
-    principles = _loaded()
+    from fitting import principles
 
     if out.is_dir() or out.resolve() == table.resolve():
         raise InputError(f"{out}: is a folder, or the table of stories itself. Choose another file for the output.")

@@ -41,7 +41,7 @@ def example(
 @app.command()
 def check(study: StudyFile) -> None:
     """Read everything, and print the model, priors and counts, without sampling."""
-    from fitting.runtime import use_compilation_cache
+    from fitting.cache import use_compilation_cache
 
     use_compilation_cache()  # a model that could rule out a response is run at a few points
     loaded = fitting.Study.load(study)

@@ -28,6 +28,7 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_experimental_enable_fusion_autotuner": False,
     },
 }
+RUN_BRIEFLY = {"xla_backend_optimization_level": 0}  # halves the time to compile
 
 _compiled: dict[Any, Future[Any]] = {}
 _compiled_lock = threading.Lock()

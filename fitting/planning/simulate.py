@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fitting.analysis.draws import Values, completed, distributions_at, given_values, stored_values
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.files import PathLike, csv_text
 from fitting.results import Fit
@@ -53,6 +54,7 @@ def simulate(
     """
     if not study.tasks:
         raise InputError(f"{study.name}: tasks: there is no task to simulate.")
+    use_compilation_cache()
     study, rng = resized(study, size), np.random.default_rng(seed)
     truth: Values = {}
     if posterior is not None:

@@ -13,6 +13,7 @@ import pydantic
 from safetensors import numpy as safetensors
 from scipy.special import softmax
 
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.files import PathLike, new_folder
 from fitting.principles.checkpoints import PICTURE_FAMILIES, TEXT_FAMILIES, WEIGHTS, file_hash
@@ -113,6 +114,7 @@ class Classifier:
         folder: PathLike, *, encoder: PathLike | None = None, image_encoder: PathLike | None = None
     ) -> "Classifier":
         """Open a saved classifier. The encoders may be given again, if their folders have moved."""
+        use_compilation_cache()
         manifest = _read_manifest(Path(folder))
         weights = jax.device_put(safetensors.load_file(Path(folder) / TENSORS))
         embedders: dict[str, Embedder] = {}

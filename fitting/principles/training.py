@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.principles.classifier import Classifier
 from fitting.principles.descent import fit_network
@@ -50,6 +51,7 @@ class Settings:
 
 class Trainer:
     def __init__(self, stories: Stories, settings: Settings) -> None:
+        use_compilation_cache()
         self.stories, self.settings = stories, settings
         model = model_named(settings.model)
         inputs = tuple(name for name in model.inputs if name in stories.inputs)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from fitting.errors import InputError
-from fitting.inference.programs import numerics
+from fitting.inference.programs import RUN_BRIEFLY, numerics
 from fitting.models.density import RESPONSE_STEP, Data, Model
 from fitting.models.graph import run
 
@@ -73,6 +73,6 @@ def _tables(model: Model, outputs: tuple[str, ...], position: Any, data: Data) -
     ]
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1), compiler_options=RUN_BRIEFLY)
 def _tables_and_terms(model: Model, outputs: tuple[str, ...], position: Any, data: Data) -> tuple[list[Any], list[Any]]:
     return _tables(model, outputs, position, data), model.describe(position, data).terms
