@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import partial
 
+import psutil
+
 from fitting.batch.workers import in_workers
 from fitting.cache import use_compilation_cache
 from fitting.inference.runner import Runner, usable_cores
@@ -14,6 +16,7 @@ from fitting.runtime import lanes_for, make_runner
 from fitting.settings import Settings
 
 FITS_TO_REPAY_A_WORKER = 12
+GB_A_WORKER = 1
 MAX_WORKERS = 32
 
 
@@ -30,7 +33,7 @@ def run_many[T, R](
     """
     use_compilation_cache()
     fits, cores = batch_size or len(items), usable_cores()
-    workers = min(settings.workers or min(cores, MAX_WORKERS, len(items) // FITS_TO_REPAY_A_WORKER), len(items))
+    workers = min(settings.workers or _workers_worth_starting(len(items)), len(items))
     with ExitStack() as stack:
         runner, display = stack.enter_context(make_runner(settings, fits)), stack.enter_context(shown(progress))
         # Within a process, one fit's Python fills the gaps in another's. Half of the lanes' fits are with the host.
@@ -46,3 +49,8 @@ def run_many[T, R](
             future.result()
             display.done(finished, len(items), began)
         return [future.result() for future in futures]
+
+
+def _workers_worth_starting(fits: int) -> int:
+    room = psutil.virtual_memory().available // (GB_A_WORKER << 30)
+    return min(usable_cores(), room, fits // FITS_TO_REPAY_A_WORKER, MAX_WORKERS)

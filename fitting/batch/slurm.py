@@ -8,6 +8,7 @@ from typing import Any
 
 import submitit
 
+from fitting.batch.engine import GB_A_WORKER
 from fitting.batch.jobs import BatchSource, find_jobs
 from fitting.batch.run import begin, fit_batch
 from fitting.errors import InputError
@@ -56,6 +57,8 @@ def submit(
     settings = (
         {"device": "gpu"} | {key: value for key, value in settings.items() if value is not None} if gpus else settings
     )
+    if (room := memory_gb // GB_A_WORKER - 1) < cpus:  # a job sees the whole node's memory as free
+        settings["workers"] = settings.get("workers") or max(room, 1)
     fits = find_jobs(source, each)
     begin(fits, out, as_settings(settings), overwrite=overwrite)
     executor = submitit.SlurmExecutor(logs, max_num_timeout=_MAX_REQUEUES_AFTER_TIMEOUT)

@@ -64,20 +64,14 @@ class _Sampler:
             self._extend(counts)
             # With one mode, the evidence is not needed until the end.
             current = self.weighed() if len(self.modes) > 1 else [self.sampled[0]]
-            can_restart = self.gradients > 3 * sum(each.mode.draws.steps.sum() for each in current)
-            if may_split and can_restart and (finer := self._split_slow(current)):
+            if may_split and self._can_redo(current) and (finer := self._split_slow(current)):
                 return finer
             diverging = Posterior(current).divergent_share > MAX_DIVERGENT_SHARE
             counts = {}
             for region, each in enumerate(current):
-                culprit = diverging and each.divergent_share > MAX_DIVERGENT_SHARE * max(
-                    1, 0.25 / max(each.weight, 1e-9)
-                )
-                if (
-                    can_restart
-                    and each.mode.acceptance < MAX_ACCEPTANCE
-                    and (culprit or (each.weight >= MATTERS and each.sticks))
-                ):
+                allowed = MAX_DIVERGENT_SHARE * max(1, 0.25 / max(each.weight, 1e-9))
+                rough = (diverging and each.divergent_share > allowed) or (each.weight >= MATTERS and each.sticks)
+                if rough and each.mode.acceptance < MAX_ACCEPTANCE and self._can_redo([each]):
                     self._restart_with_smaller_steps(region)
                     counts[region] = self.first
                 elif further := self._further_draws(each, self.gradients / len(current)):
@@ -85,6 +79,9 @@ class _Sampler:
                     if each.length == self.first:  # these know the slowest directions better than the warm-up did
                         self.modes[region] = each.mode.refitted()
         return None
+
+    def _can_redo(self, modes: list[SampledMode]) -> bool:
+        return self.gradients > 3 * sum(each.mode.draws.steps.sum() for each in modes)
 
     def _restart_with_smaller_steps(self, region: int) -> None:
         mode = self.sampled.pop(region).mode

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import fitting
-from fitting.inference import runner
+from fitting.inference import programs
 
 TRUTH = {"alpha": 3, "lambda": 1.25}
 
@@ -30,11 +30,11 @@ def test_simulation_from_a_posterior_uses_one_of_its_draws(feedback, feedback_fi
 
 
 def test_recovery_covers_the_truth_and_compiles_nothing_new(feedback, feedback_fit):
-    compiled = len(runner._compiled)
+    compiled = len(programs._compiled)
     table = fitting.recover(feedback, datasets=12, interval=0.9, progress=False)
     assert len(table) == 12 * 4
     assert table["covered"].mean() >= 0.8
-    assert len(runner._compiled) == compiled
+    assert len(programs._compiled) == compiled
     assert len(fitting.plot_recovery(table).axes) == 3
 
 
