@@ -49,6 +49,7 @@ class LookupSpec(TableSpec):
 @dataclass(frozen=True, kw_only=True)
 class TaskSpec(TableSpec):
     agent: str
+    wide: str | None = None
     given: Names | None = None
     asks: str | None = None
     response: Literal["choice", "yes_no", "rating", "slider", "points"] | None = None

@@ -37,7 +37,7 @@ def self_contained(study: Study) -> tuple[dict[str, Any], dict[str, pd.DataFrame
     kept = [name for name in study.spec.tables if _is_read_by_the_model(study, name)]
     spec = replace(
         study.spec,
-        tasks={name: _plain(task, exclude=[]) for name, task in study.spec.tasks.items()},
+        tasks={name: _plain(task, exclude=[], wide=None) for name, task in study.spec.tasks.items()},
         tables={name: _plain(study.spec.tables[name]) for name in kept},
         variants={},
     )

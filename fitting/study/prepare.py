@@ -9,6 +9,7 @@ import pandas as pd
 from fitting.errors import InputError, suggestion
 from fitting.models import Setup
 from fitting.spec import Exclusion, TableSpec, TaskSpec, as_list
+from fitting.study.wide import fields_of, stacked
 from fitting.tables import Source, Table, label_key, read_table
 from fitting.tables.labels import MISSING, header_key, label_index, look_up
 
@@ -23,12 +24,17 @@ class Dropped(NamedTuple):
         return f"{self.reason}: dropped {self.rows:,} row{'s' * (self.rows != 1)}{people}"
 
 
-def read_as_named(source: Source, spec: TableSpec, columns: Sequence[str], name: str) -> Table:
+def read_as_named(source: Source, spec: TableSpec, columns: Sequence[str], name: str, response: str = "") -> Table:
     """The table with the study's names for its columns and cells."""
+    wide = spec.wide if isinstance(spec, TaskSpec) else None
     supplied = {header_key(column) for column in [*spec.columns, *spec.constants]}
     headers = [raw for parts in spec.columns.values() for raw in as_list(parts)]
     headers += [column for column in [*columns, *spec.recode] if header_key(column) not in supplied]
-    table = read_table(source, list(dict.fromkeys(headers)), skip=spec.skip_rows, name=name)
+    from_headers = set(map(header_key, [response, *fields_of(wide)] if wide else []))
+    headers = [header for header in dict.fromkeys(headers) if header_key(header) not in from_headers]
+    table = read_table(source, headers, skip=spec.skip_rows, name=name)
+    if wide:
+        table = stacked(table, wide, response, headers)
     later = [column for column in spec.recode if not table.has(column)]
     raw = _recoded(table, {column: codes for column, codes in spec.recode.items() if column not in later})
     table = raw

@@ -161,20 +161,20 @@ class Study:
             digest.update(counted.responses.tobytes())
         return digest.hexdigest()
 
-    def _read(self, key: str, spec: TableSpec, columns: list[str]) -> Table:
+    def _read(self, key: str, spec: TableSpec, columns: list[str], response: str = "") -> Table:
         source = self._given.get(key.partition(".")[2], self.folder / spec.file if spec.file else None)
         if source is None:
             raise InputError(f"{self.name}: {key}.file: this key is required.")
         if spec.skip_rows < 0:
             raise InputError(f"{self.name}: {key}.skip_rows: should not be negative.")
-        return read_as_named(source, spec, columns, f"{self.name}: {key}")
+        return read_as_named(source, spec, columns, f"{self.name}: {key}", response)
 
     def _trials(self, task: Task) -> Table:
         setup, columns = self.structure.setup, self.structure.columns(task)
         tested = [*task.spec.where, *(rule.column for rule in task.spec.exclude if rule.column)]
         elsewhere = {column for column in columns + tested if any(each.has(column) for each in setup.tables.values())}
         own = [column for column in columns + tested if column not in {*elsewhere, "task"} - {task.response_column}]
-        table = self._read(f"tasks.{task.name}", task.spec, own)
+        table = self._read(f"tasks.{task.name}", task.spec, own, task.response_column)
         if "task" in columns and not table.has("task"):
             table = table.with_constant("task", task.name)
         kept = Filter(with_lookups(table, tested, setup))

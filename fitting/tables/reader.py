@@ -3,7 +3,9 @@
 import csv
 import io
 import itertools
+import json
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -30,15 +32,41 @@ def read_table(source: Source, columns: Sequence[str], *, skip: int = 0, name: s
     `name` stands for a DataFrame in messages.
     """
     if isinstance(source, pd.DataFrame):
-        table = Table(name, _from_frame(source, name))
+        table = _body(Table(name, _from_frame(source, name)), skip)
+    elif "*" in Path(source).name:
+        table = _from_files(Path(source), columns, skip)
     else:
-        table = _from_file(Path(source), columns)
-    table = _without_filler(Table(table.name, table.frame.iloc[skip:], table.separator))
+        table = _body(_from_file(Path(source), columns), skip)
     for column in columns:
         table.text(column)
     if not len(table):
         raise InputError(f"{table.name}: the table has no rows.")
     return table
+
+
+def _from_files(pattern: Path, columns: Sequence[str], skip: int) -> Table:
+    """One under another, with each one's name in a column `file`. Each must have `columns`."""
+    name, tables = os.path.normpath(pattern), []
+    paths = sorted(
+        path for path in pattern.parent.glob(re.sub(r"\*+", "*", pattern.name)) if not path.name.startswith((".", "~$"))
+    )
+    if not paths:
+        raise InputError(f"{name}: no file has such a name.")
+    if sum(path.stat().st_size for path in paths if path.exists()) > MAX_BYTES:
+        raise InputError(f"{name}: the files are larger than the limit of {MAX_BYTES >> 30} GiB.")
+    spellings: dict[str, str] = {}
+    for path in paths:
+        table = _body(_from_file(path, columns), skip)
+        table = table if table.has("file") else table.with_constant("file", path.stem)
+        for column in columns:
+            table.text(column)
+        frame = table.frame.loc[:, (table.frame.columns != "") & ~table.frame.columns.duplicated(keep=False)]
+        keys = pd.Index(map(header_key, frame.columns))
+        if keys.is_unique:  # as the first file spells them
+            frame = frame.set_axis(list(map(spellings.setdefault, keys, frame.columns)), axis=1)
+        tables.append(frame.astype(object).rename(index=lambda row, file=path.name: f"{row} of {file}"))
+    together = pd.concat(tables)
+    return Table(name, _as_text(together, together.columns, name), table.separator)
 
 
 def _from_file(path: Path, columns: Sequence[str]) -> Table:
@@ -48,6 +76,11 @@ def _from_file(path: Path, columns: Sequence[str]) -> Table:
             raise InputError(f"{name}: the file is larger than the limit of {MAX_BYTES >> 30} GiB.")
         if path.suffix.lower() in {".parquet", ".pq"}:
             return Table(name, _from_frame(pd.read_parquet(path), name))
+        if path.suffix.lower() == ".json":
+            records = json.loads(path.read_bytes(), parse_int=str, parse_float=str)
+            if not (isinstance(records, list) and all(isinstance(each, dict) for each in records)):
+                raise InputError(f"{name}: should be a list with an object for each row.")
+            return Table(name, _from_frame(pd.json_normalize(records), name))
         if path.suffix.lower() in WORKBOOKS:
             return _from_workbook(path, columns, name)
         return _from_text(decode(path.read_bytes(), name), columns, name)
@@ -146,8 +179,9 @@ def _as_text(cells: pd.DataFrame, headers: Iterable[object], name: str) -> pd.Da
     return pd.DataFrame(columns, index=cells.index).set_axis([str(header).strip() for header in headers], axis=1)
 
 
-def _without_filler(table: Table) -> Table:
-    """Drop empty rows, and the headers that are left when files are pasted together."""
+def _body(table: Table, skip: int) -> Table:
+    """Without the first `skip` rows, empty rows, and the headers that are left when files are pasted together."""
+    table = table.rows_at(np.arange(skip, len(table)))
     empty, repeated = np.ones(len(table), bool), np.ones(len(table), bool)
     for position, header in enumerate(table.frame.columns):
         if header:
