@@ -31,11 +31,15 @@ def plot_style() -> Iterator[None]:
         yield
 
 
-def data_uri(figure: Figure) -> str:
+def png(figure: Figure) -> bytes:
     picture = io.BytesIO()
     with plot_style():
         figure.savefig(picture, format="png", dpi=130, pil_kwargs={"compress_level": 3})
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+    return picture.getvalue()
+
+
+def data_uri(figure: Figure) -> str:
+    return "data:image/png;base64," + base64.b64encode(png(figure)).decode()
 
 
 def render_page(template: str, **context: Any) -> str:

@@ -12,11 +12,15 @@ from matplotlib.ticker import MaxNLocator
 
 from fitting.errors import InputError
 from fitting.files import PICTURES, PathLike, new_file
-from fitting.pages import COLOURS, plot_style
+from fitting.pages import COLOURS, plot_style, png
 
 MAX_PANELS = 16
 MAX_TICKS = 24
 MODEL, DATA, PRIOR = COLOURS[0], COLOURS[5], "#999999"
+
+
+class _Figure(Figure):
+    _repr_png_ = png  # a notebook shows an ordinary figure only once pyplot has drawn one
 
 
 def save_figure(figure: Figure, path: PathLike) -> None:
@@ -38,7 +42,7 @@ def _panels(
     columns = min(columns, len(titles))
     rows, width = math.ceil(len(titles) / columns), max(2.3 * columns, 4.0) + 0.4
     total = rows * (height + below + 0.3) + 0.1
-    figure = Figure(figsize=(width, total))
+    figure = _Figure(figsize=(width, total))
     grid = figure.add_gridspec(
         rows, columns, left=0.65 / width, right=1 - 0.15 / width, top=1 - 0.3 / total, bottom=(below + 0.1) / total,
         hspace=(below + 0.3) / height, wspace=0.25,

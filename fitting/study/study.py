@@ -93,6 +93,8 @@ class Study:
     def __str__(self) -> str:
         return describe(self)
 
+    __repr__ = __str__
+
     def require_something_to_fit(self) -> None:
         if not self.tasks:
             raise InputError(

@@ -164,6 +164,8 @@ def _best_row(rows: Sequence[Sequence[object]], columns: Sequence[str]) -> tuple
     for row in rows:
         keys = set(map(header_key, row)) - {""}
         scores.append((len(wanted & keys), 0 if wanted & keys else len(keys)))
+        if wanted and wanted <= keys:
+            break
     return max(scores), scores.index(max(scores))
 
 

@@ -173,3 +173,8 @@ def test_users_text_stays_text_in_every_output(feedback, tmp_path):
         check=True,
     )
     assert '<title>[0,4,4,true,"verdict"]</title>' in rendered.stdout
+
+
+def test_a_notebook_can_show_a_figure_and_a_study(feedback_fit):
+    assert fitting.plot_prediction(fitting.predict(feedback_fit, "S1"))._repr_png_().startswith(b"\x89PNG")
+    assert "(1−φ) λ E_L0[V|u]] − c(u))" in repr(feedback_fit.study)
