@@ -211,8 +211,10 @@ class Block:
 
         state = item.chain.state
         empty = jax.tree.map(lambda one: jnp.zeros((room, *one.shape), one.dtype), state)
-        none = nuts.begin(nuts.Point(state.position, state.position, *state[1:3]), state.energy)
-        _, chain, _, draws = lax.while_loop(unfinished, stint, (0, item.chain, none._replace(ended=~none.ended), empty))
+        blank = nuts.begin(nuts.Point(state.position, state.position, *state[1:3]), state.energy)
+        _, chain, _, draws = lax.while_loop(
+            unfinished, stint, (0, item.chain, blank._replace(ended=~blank.ended), empty)
+        )
         return chain, draws
 
 

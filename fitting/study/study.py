@@ -95,6 +95,26 @@ class Study:
 
     __repr__ = __str__
 
+    def __getstate__(self) -> Any:
+        """Without the model, since one's own may not pickle. It is built again from its source."""
+        kept = {
+            name: each
+            for name, each in vars(self).items()
+            if name not in ("structure", "layout", "counted", "model", "data")
+        }
+        return kept, self.structure.setup, self.layout.levels
+
+    def __setstate__(self, state: Any) -> None:
+        kept, setup, levels = state
+        vars(self).update(kept)
+        self.structure = Structure(setup, build_family(setup, self.source))
+        self._count(self.trials, levels)
+
+    def __copy__(self) -> "Study":
+        other = object.__new__(Study)
+        vars(other).update(vars(self))
+        return other
+
     def require_something_to_fit(self) -> None:
         if not self.tasks:
             raise InputError(

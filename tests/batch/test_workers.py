@@ -8,7 +8,13 @@ from fitting.batch.engine import run_many
 
 
 def test_workers_give_the_draws_of_one_process_even_for_a_model_of_ones_own(tmp_path):
-    study = fitting.Study.load(fitting.example("own_model", tmp_path / "study"))
+    path = fitting.example("own_model", tmp_path / "study")
+    with path.with_name("lexical_uncertainty.py").open("a") as model:
+        model.write("import threading\nlock, plain = threading.Lock(), family\n")
+        model.write(
+            "def family(setup):\n    made = plain(setup)\n    made.steps['unused'] = lambda: lock\n    return made\n"
+        )
+    study = fitting.Study.load(path)
     alone, shared = (fitting.recover(study, datasets=3, draws=100, workers=each, progress=False) for each in (1, 2))
     assert alone.equals(shared)
 
