@@ -51,6 +51,17 @@ def gradient_microseconds(log_density, start, data, options, steps=STEPS):
     return min(timeit.repeat(lambda: jax.block_until_ready(compiled(start, data)), number=1, repeat=5)) / steps * 1e6
 
 
+def a_million_rows():
+    """The seconds that `check` takes on counted trials, and on the same trials as rows."""
+    counted = common.production_counts().eval("count = count * 411")
+    rows = counted.loc[counted.index.repeat(counted["count"])].drop(columns="count")
+    with tempfile.TemporaryDirectory() as folder:
+        tables = (counted, rows.assign(participant=[at // 12 for at in range(len(rows))]))
+        return [
+            round(common.timed(*common.RSA_JAX, "check", common.study_with(each, folder)).seconds, 1) for each in tables
+        ]
+
+
 def main():
     rows = []
     for seed in range(5):
@@ -93,6 +104,7 @@ def main():
     print(table.round(2).to_string(), median.round(2).to_string(), sep="\n")
     for column in ("first s", "new seed s", "new counts s"):
         print(f"{column}: {median['baseline s'] / median[column]:.1f}×")
+    print(f"--help: {common.timed(*common.RSA_JAX, '--help').seconds:.2f} s; a million trials: {a_million_rows()}")
     microseconds = gradients()
     print(f"ESS/s: {median['ESS/s'] / median['lucky ESS/s']:.1f}×")
     print(f"gradient, µs: {microseconds}: {microseconds['baseline'] / microseconds['ours']:.1f}×")
