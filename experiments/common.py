@@ -1,16 +1,19 @@
 """What the experiments share: the reference posteriors, resampled copies of the data, and timing of processes."""
 
+import contextlib
 import itertools
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import fitting
 
@@ -122,16 +125,26 @@ class Timed(NamedTuple):
     output: str
 
 
+def _watch_memory(process, totals):
+    """The system records only the peak of the largest process, and a batch has several."""
+    while process.is_running():
+        with contextlib.suppress(psutil.Error):
+            totals.append(sum(each.memory_info().rss for each in [process, *process.children()]))
+        time.sleep(1)
+
+
 def timed(*command, cache=None):
     """A whole process. Exit status 3, a fit that failed its checks, is a result like any other."""
     environment = os.environ | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
     with tempfile.TemporaryFile("w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=environment)
+        totals = [0]
+        threading.Thread(target=_watch_memory, args=(psutil.Process(process.pid), totals), daemon=True).start()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         output.seek(0)
         text = output.read()
     if os.waitstatus_to_exitcode(status) not in (0, 3):
         raise RuntimeError(text)
-    return Timed(seconds, usage.ru_maxrss / 2**20, text)
+    return Timed(seconds, max(usage.ru_maxrss / 2**20, max(totals) / 2**30), text)
