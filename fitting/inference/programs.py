@@ -13,7 +13,7 @@ type Stage = Callable[[Any, Any], Any]
 
 LANE = "lane"
 
-# XLA's defaults suit large tensors. On these small ones they halve a CPU's speed, and a GPU's tuning takes minutes.
+# XLA's defaults suit large tensors. On these small ones they halve a CPU's speed, and tuning for a GPU takes a minute.
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_backend_optimization_level": 2,
