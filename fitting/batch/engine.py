@@ -1,5 +1,6 @@
 """The one path that many fits take."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -32,6 +33,7 @@ def run_many[T, R](
     It may run in another process, so it must return all that it has to say.
     """
     use_compilation_cache()
+    work = partial(_then_collect, work)
     fits, cores = batch_size or len(items), usable_cores()
     workers = min(settings.workers or _workers_worth_starting(len(items)), len(items))
     with ExitStack() as stack:
@@ -49,6 +51,13 @@ def run_many[T, R](
             future.result()
             display.done(finished, len(items), began)
         return [future.result() for future in futures]
+
+
+def _then_collect[T, R](work: Callable[[Runner, T], R], runner: Runner, item: T) -> R:
+    """A result's tree has cycles, and few objects for its size, so it would linger. The young generations suffice."""
+    result = work(runner, item)
+    gc.collect(1)
+    return result
 
 
 def _workers_worth_starting(fits: int) -> int:
