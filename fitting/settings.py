@@ -1,7 +1,8 @@
 """What a user may set about a fit. The defaults need no tuning."""
 
-from dataclasses import dataclass
-from typing import Literal
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from fitting.errors import InputError
 
@@ -44,3 +45,7 @@ class Settings:
             raise InputError(f"precision is {self.precision!r}, and must be float32 or float64.")
         if self.device not in (None, "cpu", "gpu", "tpu"):
             raise InputError(f"device is {self.device!r}, and must be cpu, gpu or tpu.")
+
+    def as_stored(self) -> dict[str, Any]:
+        """As JSON would give them back, with NumPy's integers made plain."""
+        return json.loads(json.dumps(asdict(self), default=int))

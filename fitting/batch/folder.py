@@ -1,6 +1,5 @@
 """A batch's output folder: which fits it should hold, which it does, and their gathered summary."""
 
-import dataclasses
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,8 +30,8 @@ class Batch(NamedTuple):
 
 
 def _recipe(fingerprint: str, settings: Settings) -> dict[str, Any]:
-    chosen = {key: value for key, value in dataclasses.asdict(settings).items() if key not in _OF_THE_MACHINE}
-    return json.loads(json.dumps({"fingerprint": fingerprint, **chosen}, default=int))
+    chosen = {key: value for key, value in settings.as_stored().items() if key not in _OF_THE_MACHINE}
+    return {"fingerprint": fingerprint, **chosen}
 
 
 class BatchFolder:

@@ -50,10 +50,9 @@ class Lanes:
         return [future.result() for *_, future in mine]
 
     def _drain(self, kind: Any) -> None:
-        taken: list[_Waiting] = []
+        with self._lock:
+            taken = self._waiting.pop(kind, [])
         try:
-            with self._lock:
-                taken = self._waiting.pop(kind, [])
             while taken:
                 results = self._launch(kind, taken)
                 for (*_, future), result in zip(taken, results, strict=False):

@@ -1,9 +1,7 @@
 """run.json: how a fit was made, and how it went."""
 
-import dataclasses
 import hashlib
 import importlib.metadata
-import json
 import platform
 from functools import cache
 from typing import Any
@@ -24,7 +22,7 @@ def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
     study, device, modes = inference.study, inference.runner.device, inference.main.posterior.modes
     population = summary.iloc[: modes[0].values.shape[-1]]
     calibrated = {name for task in study.tasks.values() if task.is_calibration for name in task.reach}
-    settings = json.loads(json.dumps(dataclasses.asdict(inference.settings), default=int))
+    settings = inference.settings.as_stored()
     return {
         "format_version": FORMAT_VERSION,
         "name": inference.name,

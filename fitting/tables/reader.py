@@ -37,8 +37,7 @@ def read_table(source: Source, columns: Sequence[str], *, skip: int = 0, name: s
         table = _from_files(Path(source), columns, skip)
     else:
         table = _body(_from_file(Path(source), columns), skip)
-    for column in columns:
-        table.text(column)
+    table.require(columns)
     if not len(table):
         raise InputError(f"{table.name}: the table has no rows.")
     return table
@@ -58,8 +57,7 @@ def _from_files(pattern: Path, columns: Sequence[str], skip: int) -> Table:
     for path in paths:
         table = _body(_from_file(path, columns), skip)
         table = table if table.has("file") else table.with_constant("file", path.stem)
-        for column in columns:
-            table.text(column)
+        table.require(columns)
         frame = table.frame.loc[:, (table.frame.columns != "") & ~table.frame.columns.duplicated(keep=False)]
         keys = pd.Index(map(header_key, frame.columns))
         if keys.is_unique:  # as the first file spells them
@@ -183,7 +181,7 @@ def _as_text(cells: pd.DataFrame, headers: Iterable[object], name: str) -> pd.Da
 
 def _body(table: Table, skip: int) -> Table:
     """Without the first `skip` rows, empty rows, and the headers that are left when files are pasted together."""
-    table = table.rows_at(np.arange(skip, len(table)))
+    table = table.rows_at(slice(skip, None))
     empty, repeated = np.ones(len(table), bool), np.ones(len(table), bool)
     for position, header in enumerate(table.frame.columns):
         if header:

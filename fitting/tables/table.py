@@ -50,6 +50,10 @@ class Table:
             self._columns[column] = self.frame.iloc[:, positions[0]].cat.remove_unused_categories()
         return self._columns[column]
 
+    def require(self, columns: Sequence[str]) -> None:
+        for column in columns:
+            self.text(column)
+
     def with_column(self, column: str, cells: Any) -> "Table":
         replaced = self._positions(column)
         frame = self.frame.iloc[:, [at for at in range(self.frame.shape[1]) if at not in replaced]].copy(deep=False)
@@ -59,7 +63,7 @@ class Table:
     def rows(self, keep: np.ndarray) -> "Table":
         return replace(self, frame=self.frame[keep])
 
-    def rows_at(self, positions: np.ndarray) -> "Table":
+    def rows_at(self, positions: np.ndarray | slice) -> "Table":
         return replace(self, frame=self.frame.iloc[positions])
 
     def with_constant(self, column: str, label: object) -> "Table":
