@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from fitting.errors import InputError
 
-MAX_R_HAT = 1.01
-MAX_DIVERGENT_SHARE = 0.002
 DEFAULT_ESS = 1000
 DEFAULT_ESS_WITH_EFFECTS = 400
 

@@ -8,7 +8,7 @@ from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.inference.runner import Runner
 from fitting.models.numpyro_model import as_numpyro
-from fitting.pipeline import Inference
+from fitting.pipeline import infer
 from fitting.progress import Progress, shown
 from fitting.results import Fit
 from fitting.results.assemble import assemble
@@ -28,7 +28,7 @@ def as_settings(options: dict[str, Any]) -> Settings:
 
 
 def fit_on(runner: Runner, study: Study, settings: Settings, name: str = "", progress: Progress | None = None) -> Fit:
-    return assemble(Inference(study, settings, runner, name, progress or Progress()).run())
+    return assemble(infer(study, settings, runner, name, progress))
 
 
 def fit(study: Study | PathLike, *, progress: bool = True, **settings: Any) -> Fit:

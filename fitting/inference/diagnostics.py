@@ -3,13 +3,14 @@
 The engine must run where ArviZ is not installed; the tests compare these with ArviZ's.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpyro.diagnostics import gelman_rubin
 from scipy.special import ndtri
 
-_COLUMNS_AT_ONCE = 128
+_COLUMNS_AT_ONCE = 128  # a bound on memory
 
 
 class Diagnostics(NamedTuple):
@@ -17,25 +18,48 @@ class Diagnostics(NamedTuple):
 
     r_hat: np.ndarray
     ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+    ess_mean: np.ndarray
+
+    @property
+    def largest_r_hat(self) -> float:
+        return _worst(self.r_hat, np.max, np.inf)
+
+    @property
+    def least_bulk(self) -> float:
+        return _worst(self.ess_bulk, np.min, 0.0)
+
+    @property
+    def least_tail(self) -> float:
+        return _worst(self.ess_tail, np.min, 0.0)
+
+
+def _worst(values: np.ndarray, pick: Callable[[np.ndarray], float], if_stuck: float) -> float:
+    varying = values[~np.isnan(values)]
+    return float(pick(varying)) if len(varying) else if_stuck
+
+
+def combined(parts: Sequence[Diagnostics], weights: np.ndarray) -> Diagnostics:
+    """Of independent strata, pooled by weight. Each adds to the error of the whole by its squared share.
+
+    That holds for R-hat less 1 too, which grows with the variance between chains.
+    """
+    squares = (weights / weights.sum()) ** 2
+    r_hat, *sizes = np.array(parts).swapaxes(0, 1)
+    return Diagnostics(1 + squares @ (r_hat - 1), *(1 / (squares @ (1 / size)) for size in sizes))
 
 
 def diagnose(values: np.ndarray) -> Diagnostics:
     """Of values [chain, draw, quantity]."""
     parts = []
     for halves in _in_halves(values):
-        bulk = _normal_scores(halves)
-        folded = _normal_scores(np.abs(halves - np.median(halves, (0, 1))))
-        parts.append([np.maximum(gelman_rubin(bulk), gelman_rubin(folded)), effective_size(bulk)])
+        low, median, high = np.quantile(halves, [0.05, 0.5, 0.95], (0, 1))
+        bulk, folded = _normal_scores(halves), _normal_scores(np.abs(halves - median))
+        with np.errstate(all="ignore"):
+            r_hat = np.maximum(gelman_rubin(bulk), gelman_rubin(folded))
+        tail = np.fmin(effective_size(halves <= low), effective_size(halves <= high))
+        parts.append([r_hat, effective_size(bulk), tail, effective_size(halves)])
     return Diagnostics(*np.where(np.ptp(values, (0, 1)) > 0, np.concatenate(parts, 1), np.nan))
-
-
-def mean_and_tail_ess(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    parts = []
-    for halves in _in_halves(values):
-        tails = [effective_size(halves <= bound) for bound in np.quantile(halves, [0.05, 0.95], (0, 1))]
-        parts.append([effective_size(halves), np.minimum(*tails)])
-    mean, tail = np.concatenate(parts, 1)
-    return mean, tail
 
 
 def _in_halves(values: np.ndarray) -> list[np.ndarray]:

@@ -1,12 +1,13 @@
-"""A Gaussian that stands for a mode: dense in few dimensions, and diagonal plus low rank in many."""
+"""A Gaussian that stands for a peak or a region: dense in few dimensions, and diagonal plus low rank in many."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-DENSE_UP_TO = 128
-LOW_RANK = 64
-_RIDGE = 1e-5
+DENSE_UP_TO = 128  # beyond this, a dense matrix costs more than the model's gradient
+LOW_RANK = 64  # about the number of population parameters, which is what ties the effects together
+_RIDGE = 1e-5  # keeps directions that no draw has explored at their diagonal scale
 
 
 def rank_for(dimension: int) -> int:
@@ -27,7 +28,7 @@ class Gaussian(NamedTuple):
     def _stretched(self, points: Any, factors: Any) -> Any:
         return points + ((points @ self.basis) * (factors - 1)) @ self.basis.T
 
-    def colour(self, whitened: Any) -> Any:
+    def unwhiten(self, whitened: Any) -> Any:
         return self.mean + self.scale * self._stretched(whitened, self.stretch)
 
     def whiten(self, positions: Any) -> Any:
@@ -36,8 +37,18 @@ class Gaussian(NamedTuple):
     def whiten_gradient(self, gradients: Any) -> Any:
         return self._stretched(gradients * self.scale, self.stretch)
 
-    def colour_gradient(self, whitened: Any) -> Any:
+    def unwhiten_gradient(self, whitened: Any) -> Any:
         return self._stretched(whitened, 1 / self.stretch) / self.scale
+
+    def whitened_axes(self, coordinates: np.ndarray) -> np.ndarray:
+        """For each of some coordinates, the whitened unit vector along which it grows by one of its sds."""
+        axes = np.zeros((len(coordinates), len(self.mean)))
+        axes[np.arange(len(coordinates)), coordinates] = 1
+        normals = self.whiten_gradient(axes)
+        return normals / np.linalg.norm(normals, axis=1, keepdims=True)
+
+    def sds(self) -> np.ndarray:
+        return self.scale * np.sqrt(1 + self.basis**2 @ (self.stretch**2 - 1))
 
     def log_volume(self) -> float:
         return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
@@ -67,6 +78,11 @@ def independent(mean: np.ndarray, scale: np.ndarray) -> Gaussian:
     return _truncated(mean, scale, np.zeros((len(mean), 0)), np.zeros(0))
 
 
+@cache
+def standard_normal(dimension: int) -> Gaussian:
+    return independent(np.zeros(dimension), np.ones(dimension))
+
+
 def from_factor(mean: np.ndarray, factor: np.ndarray) -> Gaussian:
     """The Gaussian with covariance factorᵀ · factor."""
     scale = np.linalg.norm(factor, axis=0)
@@ -77,6 +93,7 @@ def from_factor(mean: np.ndarray, factor: np.ndarray) -> Gaussian:
 def from_draws(positions: np.ndarray, gradients: np.ndarray) -> Gaussian:
     """The Gaussian nearest in Fisher divergence: the geometric mean of Cov(x) and Cov(∇ log p)⁻¹.
 
+    This is nutpie's low-rank metric (Seyboldt, Carlson and Carpenter 2026).
     Gradients show directions that the chains have not yet explored, so few draws suffice.
     """
     mean, scale = positions.mean(0), np.sqrt(positions.std(0) / gradients.std(0))
@@ -90,6 +107,21 @@ def from_draws(positions: np.ndarray, gradients: np.ndarray) -> Gaussian:
     root, inverse_root = _power(information, 0.5), _power(information, -0.5)
     variances, basis = np.linalg.eigh(inverse_root @ _power(root @ covariance @ root, 0.5) @ inverse_root)
     return _truncated(mean, scale, basis if span is None else span @ basis, np.sqrt(np.maximum(variances, 1e-12)))
+
+
+def widened(gaussian: Gaussian, positions: np.ndarray, power: float) -> Gaussian:
+    """Stretched where the draws are clearly wider than it is: all the way to their covariance, at a `power` of 1.
+
+    Along a curved ridge, the Gaussian of `from_draws` is far narrower than the draws.
+    """
+    count, dimension = positions.shape
+    if dimension > DENSE_UP_TO:
+        return gaussian
+    points = gaussian.whiten(positions)
+    variances, directions = np.linalg.eigh(points.T @ points / count)
+    by_chance = (1 + np.sqrt(dimension / count)) ** 2  # the Marchenko-Pastur edge
+    sds = np.where(variances > by_chance, variances, 1) ** (power / 2)
+    return from_factor(gaussian.mean, gaussian._replace(mean=0.0).unwhiten((directions * sds).T))
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:

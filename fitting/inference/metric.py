@@ -1,4 +1,4 @@
-"""The coordinates that NUTS and bridge sampling work in: a Gaussian, bent along each axis to match a mode's skew.
+"""The coordinates that NUTS and bridge sampling work in: a Gaussian, bent along each axis to match a region's skew.
 
 A parameter piled near a bound has, once unconstrained, a long tail on one side and a wall on the
 other. Straightening that avoids divergences, and yields several times the ESS for each gradient.
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitting.inference.gaussian import Gaussian, from_draws
+from fitting.inference.gaussian import Gaussian, from_draws, widened
 
 _STRAIGHT = 1e-5  # the formulas divide by the bend
-_MAX_BEND = 0.5
-_DRAWS_TO_BEND = 200
+_MAX_BEND = 0.5  # about that of a log-exponential, the commonest skew
+_DRAWS_TO_BEND = 200  # with fewer, the skew is mostly noise
 
 
 class Metric(NamedTuple):
@@ -33,7 +33,7 @@ class Metric(NamedTuple):
 
     @classmethod
     def fit(cls, positions: np.ndarray, gradients: np.ndarray, fallback: "Metric") -> "Metric":
-        positions, gradients = (each.reshape(-1, each.shape[-1]) for each in (positions, gradients))
+        """To draws [draw, coordinate]. `fallback` serves if they never moved."""
         width, steepness = positions.std(0), gradients.std(0)
         if not np.all((width > 1e-9 * fallback.width) & (steepness > 0) & np.isfinite(steepness)):
             return fallback
@@ -49,6 +49,9 @@ class Metric(NamedTuple):
             bent.bend[clear] = np.choose(log_likelihoods.argmax(0), bends)
         unbent = bent._unbent(positions)
         return bent._replace(gaussian=from_draws(unbent, bent.pull_back(unbent, gradients)))
+
+    def widened(self, positions: np.ndarray, power: float = 1.0) -> "Metric":
+        return self._replace(gaussian=widened(self.gaussian, self._unbent(positions), power))
 
     def bent(self, unbent: Any) -> tuple[Any, Any]:
         """Positions, and the log Jacobian less a constant. For NumPy or JAX."""
@@ -78,14 +81,14 @@ class Metric(NamedTuple):
         gradient = self.gaussian.whiten_gradient(self.pull_back(unbent, gradient))
         return self.gaussian.whiten(unbent), gradient, log_density + self.bent(unbent)[1]
 
-    def colour(self, whitened: np.ndarray, gradient: np.ndarray, log_density: Any) -> tuple[Any, Any, Any]:
-        unbent = self.gaussian.colour(whitened)
+    def unwhiten(self, whitened: np.ndarray, gradient: np.ndarray, log_density: Any) -> tuple[Any, Any, Any]:
+        unbent = self.gaussian.unwhiten(whitened)
         (position, log_jacobian), (slope, from_jacobian) = self.bent(unbent), self._slopes(unbent)
-        return position, (self.gaussian.colour_gradient(gradient) - from_jacobian) / slope, log_density - log_jacobian
+        return position, (self.gaussian.unwhiten_gradient(gradient) - from_jacobian) / slope, log_density - log_jacobian
 
     def draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Positions, and their log densities."""
-        unbent = self.gaussian.colour(rng.standard_normal((count, len(self.centre))))
+        unbent = self.gaussian.unwhiten(rng.standard_normal((count, len(self.centre))))
         return self.bent(unbent)[0], self._log_density(unbent)
 
     def log_density(self, positions: np.ndarray) -> np.ndarray:

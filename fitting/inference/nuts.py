@@ -1,40 +1,31 @@
-"""A No-U-Turn trajectory (Hoffman and Gelman 2014) with multinomial draws (Betancourt 2017), a step at a time.
+"""A No-U-Turn trajectory (Hoffman and Gelman 2014) with multinomial draws (Betancourt 2017), a macro step at a time.
 
-NumPyro builds a whole trajectory in one call, so chains in lockstep would all wait for the longest.
-This one can pause after any step. Coordinates are whitened, so the mass matrix is the identity.
+NumPyro builds a whole trajectory in one call, with steps of one size. This one shortens its steps where it must,
+and can pause after any of them, so that chains in lockstep need not wait for the longest.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-type WithGradient = Callable[[Array], tuple[Array, Array]]
+from fitting.inference.integrator import Point, macro_step
+from fitting.inference.stages import ValueAndGradient
 
-MAX_TREE_DEPTH = 10
-MAX_ENERGY_ERROR = 1000.0
+MAX_TREE_DEPTH = 10  # as in Stan
+MAX_ENERGY_ERROR = 1000.0  # as in Stan
+# In nats, for one leapfrog step. A stable step seldom changes the energy by more, and an unstable one soon does.
+MAX_ENERGY_CHANGE = 2.0
 UNIFORMS_A_STEP = 3
+# Halving keeps the acceptance high at any step size, but wastes gradients, so adaptation counts it against the step.
+_DISCOUNT_A_HALVING = 0.8
 
 
-class Point(NamedTuple):
-    position: Array
-    momentum: Array
-    gradient: Array
-    log_density: Array
-
-    def packed(self) -> Array:
-        """As one vector, so that choosing between two points is one operation."""
-        return jnp.concatenate([self.position, self.momentum, self.gradient, self.log_density[None]])
-
-    @classmethod
-    def of(cls, packed: Array) -> "Point":
-        position, momentum, gradient = jnp.split(packed[:-1], 3)
-        return cls(position, momentum, gradient, packed[-1])
-
-    @property
-    def energy(self) -> Array:
-        return (self.momentum**2).sum() / 2 - self.log_density
+class Parameters(NamedTuple):
+    step_size: Any  # of one leapfrog step, before any halving
+    leapfrogs: Any  # in a macro step
+    max_depth: Any  # doublings of the number of macro steps
+    max_energy_change: Any = MAX_ENERGY_CHANGE
 
 
 class Trajectory(NamedTuple):
@@ -45,75 +36,98 @@ class Trajectory(NamedTuple):
     chosen: Array  # the draw, from the finished doublings
     candidate: Array  # from the doubling under way
     subtree_starts: Array  # of the unfinished subtrees; row n has the point whose number has n one-bits
-    step_size: Array  # signed
+    direction: Array  # of time at the tip, ±1
     first_energy: Array
     log_weight: Array
     doubling_log_weight: Array
     acceptance_sum: Array
-    steps: Array
+    discounted_acceptance_sum: Array
+    macro_steps: Array
+    gradients: Array
     diverging: Array
+    saturated: Array  # it reached the greatest depth without turning
     ended: Array
 
 
-def begin(start: Point, step_size: Array) -> Trajectory:
+def init(start: Point) -> Trajectory:
     packed, zero, no = start.packed(), jnp.zeros(()), jnp.zeros((), bool)
-    starts = jnp.zeros((MAX_TREE_DEPTH + 1, 2, len(start.position)))
-    steps = jnp.zeros((), jnp.int32)
-    return Trajectory(packed, packed, packed, packed, starts, step_size, start.energy, zero, zero, zero, steps, no, no)
+    return Trajectory(
+        tip=packed,
+        tail=packed,
+        chosen=packed,
+        candidate=packed,
+        subtree_starts=jnp.zeros((MAX_TREE_DEPTH + 1, 2, len(start.position))),
+        direction=jnp.ones(()),
+        first_energy=start.energy,
+        log_weight=zero,
+        doubling_log_weight=zero,
+        acceptance_sum=zero,
+        discounted_acceptance_sum=zero,
+        macro_steps=jnp.zeros((), jnp.int32),
+        gradients=jnp.zeros((), int),
+        diverging=no,
+        saturated=no,
+        ended=no,
+    )
 
 
-def grow(now: Trajectory, density: WithGradient, depth: Any, uniforms: Array) -> Trajectory:
-    """By one leapfrog step."""
-    number = now.steps + 1
-    opens, closes = number & now.steps == 0, number & (number + 1) == 0  # a doubling
+def step(now: Trajectory, density: ValueAndGradient, parameters: Parameters, uniforms: Array) -> Trajectory:
+    """Longer by one macro step. One that diverges or cannot be reversed voids its doubling, as a U-turn does."""
+    for_direction, for_candidate, for_draw = uniforms
+    number = now.macro_steps + 1
+    opens_doubling, closes_doubling = number & now.macro_steps == 0, number & (number + 1) == 0
 
-    reverses = opens & (uniforms[0] < 0.5)
-    tail, step_size = jnp.where(reverses, now.tip, now.tail), jnp.where(reverses, -now.step_size, now.step_size)
-    point = leapfrog(Point.of(jnp.where(reverses, now.tail, now.tip)), step_size, density)
-    tip, error = point.packed(), point.energy - now.first_energy
-    diverging = ~(jnp.abs(error) <= MAX_ENERGY_ERROR)
-    log_weight = jnp.where(diverging, -jnp.inf, -error)
+    reverses = opens_doubling & (for_direction < 0.5)
+    tail, direction = jnp.where(reverses, now.tip, now.tail), jnp.where(reverses, -now.direction, now.direction)
+    origin, step_size = jnp.where(reverses, now.tail, now.tip), direction * parameters.step_size
+    moved = macro_step(origin, step_size, parameters.leapfrogs, parameters.max_energy_change, density)
+    point = Point.unpacked(moved.end)
+    error = point.energy - now.first_energy
+    diverging = ~(moved.stable & (jnp.abs(error) <= MAX_ENERGY_ERROR))
+    unusable = diverging | ~moved.reversible
+    log_weight = jnp.where(unusable, -jnp.inf, -error)
+    acceptance = jnp.exp(jnp.minimum(log_weight, 0))
 
-    doubling_log_weight = jnp.where(opens, log_weight, jnp.logaddexp(now.doubling_log_weight, log_weight))
-    candidate = jnp.where(uniforms[1] < jnp.exp(log_weight - doubling_log_weight), tip, now.candidate)
+    doubling_log_weight = jnp.where(opens_doubling, log_weight, jnp.logaddexp(now.doubling_log_weight, log_weight))
+    candidate = jnp.where(for_candidate < jnp.exp(log_weight - doubling_log_weight), moved.end, now.candidate)
 
     # A point closes a subtree for each of its number's trailing one-bits, and they start in the rows above its own.
     row, closed = lax.population_count(number), lax.population_count(number & ~(number + 1))
     rows, here = jnp.arange(MAX_TREE_DEPTH + 1), jnp.stack([point.position, point.momentum])
     starts = now.subtree_starts.at[row].set(here, mode="promise_in_bounds", wrap_negative_indices=False)
-    turns = (
-        _turned(starts[:, 0], starts[:, 1], point, step_size) & (rows >= jnp.maximum(row - closed, 1)) & (rows < row)
-    )
-    void = diverging | turns.any()
+    closing = (rows >= jnp.maximum(row - closed, 1)) & (rows < row)
+    void = unusable | (closing & _turned(starts[:, 0], starts[:, 1], point, direction)).any()
 
-    joins = closes & ~void
-    moves = joins & (uniforms[2] < jnp.exp(doubling_log_weight - now.log_weight))
-    finished = (number + 1 >= 1 << depth) | _turned(*Point.of(tail)[:2], point, step_size)
+    joins = closes_doubling & ~void
+    moves = joins & (for_draw < jnp.exp(doubling_log_weight - now.log_weight))
+    other_end = Point.unpacked(tail)
+    turned = _turned(other_end.position, other_end.momentum, point, direction)
+    saturated = joins & ~turned & (number + 1 >= 1 << parameters.max_depth)
     return Trajectory(
-        tip,
-        tail,
-        jnp.where(moves, candidate, now.chosen),
-        candidate,
-        starts,
-        step_size,
-        now.first_energy,
-        jnp.where(joins, jnp.logaddexp(now.log_weight, doubling_log_weight), now.log_weight),
-        doubling_log_weight,
-        now.acceptance_sum + jnp.exp(jnp.minimum(log_weight, 0)),
-        number,
-        diverging,
-        void | (closes & finished),
+        tip=moved.end,
+        tail=tail,
+        chosen=jnp.where(moves, candidate, now.chosen),
+        candidate=candidate,
+        subtree_starts=starts,
+        direction=direction,
+        first_energy=now.first_energy,
+        log_weight=jnp.where(joins, jnp.logaddexp(now.log_weight, doubling_log_weight), now.log_weight),
+        doubling_log_weight=doubling_log_weight,
+        acceptance_sum=now.acceptance_sum + acceptance,
+        discounted_acceptance_sum=now.discounted_acceptance_sum + acceptance * _discount(moved.halvings),
+        macro_steps=number,
+        gradients=now.gradients + moved.gradients,
+        diverging=diverging,
+        saturated=saturated,
+        ended=void | saturated | (joins & turned),
     )
 
 
-def leapfrog(point: Point, step_size: Array, density: WithGradient) -> Point:
-    momentum = point.momentum + step_size / 2 * point.gradient
-    position = point.position + step_size * momentum
-    log_density, gradient = density(position)
-    return Point(position, momentum + step_size / 2 * gradient, gradient, log_density)
+def _discount(halvings: Array) -> Array:
+    return jnp.exp(halvings * jnp.log(_DISCOUNT_A_HALVING))
 
 
-def _turned(positions: Array, momenta: Array, end: Point, step_size: Array) -> Array:
+def _turned(positions: Array, momenta: Array, end: Point, direction: Array) -> Array:
     """Whether going on from either end would bring the two closer."""
-    span = (jnp.broadcast_to(end.position, positions.shape) - positions) * step_size
+    span = (jnp.broadcast_to(end.position, positions.shape) - positions) * direction
     return jnp.minimum((span * momenta).sum(-1), (span * jnp.broadcast_to(end.momentum, span.shape)).sum(-1)) <= 0

@@ -1,160 +1,176 @@
-"""Drawing from each mode within its own region, until it has converged or the budget ends."""
+"""Drawing from each region, within its territory, until all have converged or the budget ends."""
 
-from collections.abc import Callable
+import itertools
 
 import numpy as np
 
-from fitting.inference.diagnostics import diagnose
-from fitting.inference.evidence import Evidence, bridge
+from fitting.inference import checks
+from fitting.inference.chains import DRAWS_A_LAUNCH
+from fitting.inference.draws import join
 from fitting.inference.gaussian import DENSE_UP_TO
-from fitting.inference.partition import MAX_MODES
-from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior, SampledMode
-from fitting.inference.stages import BLOCK_DRAWS
-from fitting.inference.target import Target, join, take
-from fitting.inference.warmup import STEP_SIZE_WINDOW, Mode, adapt, confine, split
-from fitting.settings import DEFAULT_ESS, MAX_DIVERGENT_SHARE, MAX_R_HAT, Settings
+from fitting.inference.modes import find_modes
+from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior, SampledRegion, total_mass
+from fitting.inference.regions import Region
+from fitting.inference.search import Found
+from fitting.inference.stratum import REWEIGH_AFTER, Readings, Stratum
+from fitting.inference.target import Target
+from fitting.inference.warmup import STEP_SIZE_WINDOW, adapt, confined
+from fitting.settings import DEFAULT_ESS, Settings
 
-type Monitor = Callable[[np.ndarray], np.ndarray]
+FIRST_DRAWS = 500  # a chain; the fewest that give usable diagnostics
+LIGHT, LIGHT_DRAWS = 3.0, 250  # a region this many nats under the heaviest supplies few of the pooled draws
+CHEAP_GRADIENTS = 100_000  # take less time than importing JAX, so they are spent even if fewer would do
+GRADIENTS_A_DRAW = 300  # with `max_draws`, this sets the budget. A steep speaker needs about as many
+MIN_GROWTH, MAX_GROWTH = 1.2, 3  # of a chain between checks: less seldom mends R-hat, and a low ESS is uncertain
+MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
+SLOW = 0.025  # ESS a draw, below which chains are seldom crossing some barrier
+MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
+WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
+# These cover the small differences between estimators, so that ArviZ agrees with the verdict.
+_ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
-FIRST_DRAWS = 500
-CHEAP_GRADIENTS = 45_000
-PROPOSALS = 4096
-MAX_SPLITS = 3
-SLOW = 0.04  # ESS a draw
-MAX_ACCEPTANCE = 0.98
-STEPS_A_DRAW = 80  # with `max_draws`, this sets the budget of gradients
-MAX_STORED_NUMBERS = 20_000_000
 
-
-def sample(target: Target, modes: list[Mode], settings: Settings, monitor: Monitor = lambda x: x) -> Posterior:
-    """A mode that diverges or sticks starts again with smaller steps, and one that mixes slowly is split in two."""
-    gradients: float = STEPS_A_DRAW * settings.max_draws * settings.chains
-    for splits in range(MAX_SPLITS + 1):
-        sampler = _Sampler(target.named("split", splits), modes, settings, monitor, gradients)
-        finer = sampler.run(may_split=splits < MAX_SPLITS)
-        if finer is None:
-            break
-        modes, gradients = finer, sampler.gradients
-    return Posterior(sorted(sampler.weighed(), key=lambda each: -each.weight))
+def sample(target: Target, found: Found, settings: Settings, readings: Readings | None = None) -> Posterior:
+    sampler = _Sampler(target, found, settings, readings or Readings())
+    lengths = sampler.begin(confined(found.regions))
+    while lengths:
+        sampler.extend(lengths)
+        lengths = sampler.next_lengths()
+    return sampler.posterior(final=True)[0]
 
 
 class _Sampler:
-    """Samples under one partition. `gradients` is what is left of the budget."""
+    """A region that diverges or sticks starts again with smaller steps, and one that mixes slowly is split in two."""
 
-    def __init__(
-        self, target: Target, modes: list[Mode], settings: Settings, monitor: Monitor, gradients: float
-    ) -> None:
-        self.target, self.settings, self.monitor, self.gradients = target, settings, monitor, gradients
-        just_split = any(len(mode.draws.steps) == 1 for mode in modes)
-        self.modes, self.partition = confine(target, modes, settings.chains, refit=just_split)
-        self.sampled: dict[int, SampledMode] = {}
-        self.first = settings.draws or min(self._first_draws(), settings.max_draws)
+    def __init__(self, target: Target, found: Found, settings: Settings, readings: Readings) -> None:
+        self.target, self.effort, self.settings, self.readings = target, found.effort, settings, readings
+        self.target_ess = settings.target_ess or DEFAULT_ESS
+        self.budget = GRADIENTS_A_DRAW * settings.max_draws * settings.chains  # the gradients that are left
+        self.first_length = settings.draws or min(self._first_length(found.regions), settings.max_draws)
+        self.strata: list[Stratum] = []
+        self._labels, self._so_far = itertools.count(), ""
 
-    def _first_draws(self) -> int:
-        """Where draws cost little beside compiling, take more at once, unless a low target asks for speed."""
-        if (self.settings.target_ess or DEFAULT_ESS) < DEFAULT_ESS:
+    def _first_length(self, regions: list[Region]) -> int:
+        """Longer where draws are cheap, unless a low target asks for speed."""
+        if self.target_ess < DEFAULT_ESS:
             return FIRST_DRAWS
-        steps = self.settings.chains * sum(mode.draws.steps.mean() for mode in self.modes)
-        return int(np.clip(CHEAP_GRADIENTS / steps // BLOCK_DRAWS * BLOCK_DRAWS, FIRST_DRAWS, 4 * FIRST_DRAWS))
+        gradients = self.settings.chains * sum(region.draws.gradients.mean() for region in regions)
+        launches = CHEAP_GRADIENTS / gradients // DRAWS_A_LAUNCH
+        return int(np.clip(launches * DRAWS_A_LAUNCH, FIRST_DRAWS, 4 * FIRST_DRAWS))
 
-    def run(self, may_split: bool) -> list[Mode] | None:
-        """Returns other modes to start again from, if a split should help."""
-        counts = dict.fromkeys(range(len(self.modes)), self.first)
-        while counts:
-            self._extend(counts)
-            # With one mode, the evidence is not needed until the end.
-            current = self.weighed() if len(self.modes) > 1 else [self.sampled[0]]
-            if may_split and self._can_redo(current) and (finer := self._split_slow(current)):
-                return finer
-            diverging = Posterior(current).divergent_share > MAX_DIVERGENT_SHARE
-            counts = {}
-            for region, each in enumerate(current):
-                allowed = MAX_DIVERGENT_SHARE * max(1, 0.25 / max(each.weight, 1e-9))
-                rough = (diverging and each.divergent_share > allowed) or (each.weight >= MATTERS and each.sticks)
-                if rough and each.mode.acceptance < MAX_ACCEPTANCE and self._can_redo([each]):
-                    self._restart_with_smaller_steps(region)
-                    counts[region] = self.first
-                elif further := self._further_draws(each, self.gradients / len(current)):
-                    counts[region] = further
-                    if each.length == self.first:  # these know the slowest directions better than the warm-up did
-                        self.modes[region] = each.mode.refitted()
-        return None
+    def _adapted(self, regions: list[Region]) -> list[Region]:
+        return adapt(self.target.named("adapt", next(self._labels)), regions, STEP_SIZE_WINDOW, self.settings.chains)
 
-    def _can_redo(self, modes: list[SampledMode]) -> bool:
-        return self.gradients > 3 * sum(each.mode.draws.steps.sum() for each in modes)
-
-    def _restart_with_smaller_steps(self, region: int) -> None:
-        mode = self.sampled.pop(region).mode
-        cut = 2.5 if mode.draws.diverging.mean() < 10 * MAX_DIVERGENT_SHARE else 5
-        mode = mode.refitted()._replace(acceptance=1 - (1 - mode.acceptance) / cut)
-        target = self.target.named("restart", mode.acceptance)
-        (self.modes[region],) = adapt(target, {region: mode}, STEP_SIZE_WINDOW, self.settings.chains, self.partition)
-
-    def _extend(self, counts: dict[int, int]) -> None:
-        chains = self.settings.chains
-        lengths = {region: self.sampled[region].length if region in self.sampled else 0 for region in counts}
-        so_far = f", least ESS {self.sampled[0].ess:.0f}" if 0 in self.sampled else ""
-        self.target.progress(
-            f"sampling: {chains} chains to {max(lengths[at] + counts[at] for at in counts):,} draws{so_far}"
-        )
-        legs = [
-            leg._replace(partition=self.partition, region=region)
-            for region, count in counts.items()
-            for leg in self.modes[region].legs(count, (region, self.modes[region].acceptance, lengths[region]), chains)
+    def begin(self, regions: list[Region]) -> dict[Stratum, int]:
+        """New strata, with their step sizes tuned, and the draws to take in each."""
+        new = [
+            Stratum(self.target.named("stratum", next(self._labels)), region, self.settings.chains, self.readings)
+            for region in self._adapted(regions)
         ]
-        results = iter(self.target.advance(legs))
-        for region, count in counts.items():
-            draws = join([next(results)[0] for _ in range(chains)], np.stack)
-            self.gradients -= draws.steps.sum()
-            values = self.monitor(draws.position.reshape(chains * count, -1)).reshape(chains, count, -1)
-            if before := self.sampled.get(region):
-                draws, values = join([before.mode.draws, draws], axis=1), np.concatenate([before.values, values], 1)
-            self.modes[region] = mode = self.modes[region]._replace(draws=draws)
-            self.sampled[region] = SampledMode(mode, values, diagnose(values), Evidence(np.nan, np.nan))
+        self.strata += new
+        heaviest = max(each.region.log_mass for each in self.strata)
+        light = self.settings.draws or min(self.first_length, LIGHT_DRAWS)
+        return {each: light if each.region.log_mass < heaviest - LIGHT else self.first_length for each in new}
 
-    def weighed(self) -> list[SampledMode]:
-        for region, each in self.sampled.items():
-            if np.isnan(each.evidence.log):
-                early, late = (
-                    take(each.mode.draws, part) for part in (np.s_[:, : each.length // 3], np.s_[:, each.length // 3 :])
-                )
-                proposal = each.mode._replace(draws=early).refitted().metric
-                evidence = bridge(
-                    self.target, late, proposal, PROPOSALS, self.partition if len(self.modes) > 1 else None, region
-                )
-                self.sampled[region] = each._replace(evidence=evidence)
-        current = [self.sampled[region] for region in range(len(self.modes))]
-        total = np.logaddexp.reduce([each.evidence.log for each in current])
-        return [each._replace(weight=float(np.exp(each.evidence.log - total))) for each in current]
+    def extend(self, lengths: dict[Stratum, int]) -> None:
+        chains, longest = self.settings.chains, max(each.length + more for each, more in lengths.items())
+        self.target.progress(f"sampling: {chains} chains to {longest:,} draws{self._so_far}")
+        results = iter(self.target.sample([run for each, more in lengths.items() for run in each.runs(more)]))
+        for stratum in lengths:
+            draws = join([next(results).draws for _ in range(chains)], np.stack)
+            self.budget -= draws.gradients.sum()
+            stratum.extend(draws)
 
-    def _wanted_length(self, each: SampledMode) -> float:
-        """The chain length at which the mode should pass its checks."""
-        # The margins cover the small differences between estimators of ESS and R-hat.
-        shortfall = 1.03 * each.needed_ess(self.settings.target_ess or DEFAULT_ESS) / max(each.ess, 1)
-        if self.settings.draws or each.weight < MATTERS or (shortfall <= 1 and each.r_hat <= MAX_R_HAT - 0.0005):
-            return 0
-        return each.length * max(1.05 * shortfall, 1.2)
+    def posterior(self, *, final: bool) -> tuple[Posterior, list[Stratum]]:
+        """So far, without its negligible regions; and the stratum of each that remains."""
+        regions = [each.sampled for each in self.strata]
+        if final or len(regions) > 1:  # a lone region's mass is not needed until the end
+            regions = _with_weights([each.sampled._replace(mass=each.mass()) for each in self.strata])
+        order = [at for at in np.argsort([-each.weight for each in regions]) if regions[at].weight >= NEGLIGIBLE]
+        regions, strata = _with_weights([regions[at] for at in order]), [self.strata[at] for at in order]
+        return Posterior(regions, find_modes(regions, [each.region.leads for each in strata]), self.effort), strata
 
-    def _further_draws(self, each: SampledMode, gradients: float) -> int:
-        chains, _, dimension = each.mode.draws.position.shape
-        wanted = -(-(min(self._wanted_length(each), 3 * each.length) - each.length) // BLOCK_DRAWS) * BLOCK_DRAWS
-        longest = min(self.settings.max_draws, max(MAX_STORED_NUMBERS // chains // dimension, 2 * FIRST_DRAWS))
-        affordable = gradients / each.mode.draws.steps.mean() / chains // BLOCK_DRAWS * BLOCK_DRAWS
-        return int(max(0, min(wanted, longest - each.length, affordable)))
+    def next_lengths(self) -> dict[Stratum, int]:
+        """The further draws that each stratum needs, after any restart, split or retuning."""
+        posterior, strata = self.posterior(final=False)
+        self._so_far = f", least ESS {posterior.regions[0].diagnostics.least_bulk:.0f}"
+        growth, lengths = self._growth(posterior), dict[Stratum, int]()
+        for number, (region, stratum) in enumerate(zip(posterior.regions, strata, strict=True)):
+            wanted = growth[number] * region.length
+            if self._is_rough(posterior, region, stratum):
+                lengths |= self._restart_with_smaller_steps(stratum)
+            elif self._is_slow(region, wanted) and (halves := stratum.region.split()):
+                lengths |= self._split(stratum, halves)
+            elif more := self._affordable(region, wanted, self.budget * max(region.weight, 1 / len(strata))):
+                if more > region.length:  # these draws know the slow directions better than the warm-up did
+                    (stratum.region,) = self._adapted([stratum.region.refitted()])
+                lengths[stratum] = more
+        return lengths
 
-    def _split_slow(self, current: list[SampledMode]) -> list[Mode] | None:
-        kept = [each for each in current if each.weight >= NEGLIGIBLE]
-        modes: list[Mode] = []
-        for at, each in enumerate(kept):
-            mode = each.mode._replace(log_mass=np.log(each.weight))
-            room = len(modes) + len(kept) - at < MAX_MODES
-            modes += split(mode) if room and self._is_slow(each) else [mode]
-        return [mode.refitted() for mode in modes] if len(modes) > len(kept) else None
-
-    def _is_slow(self, each: SampledMode) -> bool:
-        if len(each.mode.metric.centre) > DENSE_UP_TO:  # regions could not be weighed well enough for a split to help
-            return False
-        efficiency = each.ess / (each.length * self.settings.chains)
-        return self._wanted_length(each) > 3 * each.length and efficiency < (
-            SLOW if each.length > self.first else SLOW / 5
+    def _is_rough(self, posterior: Posterior, region: SampledRegion, stratum: Stratum) -> bool:
+        """Whether it diverges or sticks, and could afford to start again."""
+        limit = checks.MAX_DIVERGENT_SHARE
+        diverges = checks.share_of("diverging", posterior.regions) > limit
+        to_blame = checks.share_of("diverging", [region]) > limit / len(posterior.regions)
+        return (
+            ((diverges and to_blame) or (region.weight >= MATTERS and checks.sticks(region)))
+            and stratum.region.target_acceptance < MAX_TARGET_ACCEPTANCE
+            and self.budget > MAX_GROWTH * region.draws.gradients.sum()
         )
+
+    def _restart_with_smaller_steps(self, stratum: Stratum) -> dict[Stratum, int]:
+        region = stratum.region.refitted()
+        self.strata.remove(stratum)
+        return self.begin([region._replace(target_acceptance=1 - (1 - region.target_acceptance) / 3)])
+
+    def _is_slow(self, region: SampledRegion, wanted: float) -> bool:
+        chains, length, dimension = region.draws.position.shape
+        return (
+            checks.worth(region.diagnostics) < SLOW * chains * length
+            and wanted > 2 * length
+            and dimension <= DENSE_UP_TO  # or the halves could not be weighed well enough
+            and self.budget > region.draws.gradients.sum()
+            and length + LIGHT_DRAWS <= self.settings.max_draws
+        )
+
+    def _split(self, stratum: Stratum, halves: list[Region]) -> dict[Stratum, int]:
+        self.strata.remove(stratum)
+        new = self.begin([half.refitted() for half in halves])
+        for half in new:
+            half.inherit(stratum)
+        return dict.fromkeys(new, LIGHT_DRAWS)
+
+    def _growth(self, posterior: Posterior) -> np.ndarray:
+        """For each region, how many times longer its chains should be for the posterior to pass its checks."""
+        growth = np.ones(len(posterior.regions))
+        if self.settings.draws:
+            return growth
+        for mode in checks.judged_modes(posterior, self.target_ess):
+            own, needed = [posterior.regions[at].diagnostics for at in mode.regions], _ESS_MARGIN * mode.needed_ess
+            if (shortfall := needed / checks.worth(mode.diagnostics)) > 1:
+                # Only the regions that lack their share grow, so they must make up more than the whole lacks.
+                lacking = [needed * share / checks.worth(each) for share, each in zip(mode.shares, own, strict=True)]
+                growth[mode.regions] = np.clip(lacking, 1, max(shortfall**2, MIN_GROWTH))
+            r_hats = np.array([each.largest_r_hat for each in own])
+            disagrees = r_hats > checks.MAX_REGION_R_HAT
+            if mode.diagnostics.largest_r_hat > checks.MAX_R_HAT - _R_HAT_MARGIN:
+                disagrees[np.argmax(mode.shares**2 * (r_hats - 1))] = True
+            growth[mode.regions] = np.maximum(growth[mode.regions], MIN_GROWTH * disagrees)
+        if (unsure := checks.region_to_blame_for_weights(posterior.regions, WANTED_WEIGHT_ERROR)) is not None:
+            growth[unsure] = max(growth[unsure], REWEIGH_AFTER)
+        return growth
+
+    def _affordable(self, region: SampledRegion, wanted: float, budget: float) -> int:
+        """The further draws toward `wanted` that the limits allow."""
+        chains, length, dimension = region.draws.position.shape
+        launches = min(
+            np.ceil((min(wanted, MAX_GROWTH * length) - length) / DRAWS_A_LAUNCH),
+            budget / region.draws.gradients.mean() / chains // DRAWS_A_LAUNCH,
+        )
+        longest = min(self.settings.max_draws, max(MAX_STORED_NUMBERS // chains // dimension, 2 * FIRST_DRAWS))
+        return int(max(0, min(launches * DRAWS_A_LAUNCH, longest - length)))
+
+
+def _with_weights(regions: list[SampledRegion]) -> list[SampledRegion]:
+    total = total_mass(regions).log
+    return [each._replace(weight=float(np.exp(each.mass.log - total))) for each in regions]

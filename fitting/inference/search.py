@@ -1,105 +1,164 @@
-"""Finding the peaks that may hold mass, from many dispersed starts."""
+"""The search for every region with mass, in rounds, until it is corroborated.
 
-from collections.abc import Sequence
+It stops when a whole round has found nothing new, and every region has been reached more than once: what was reached
+only once suggests more that was not reached at all (Good 1953).
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fitting.inference.gaussian import Gaussian, from_factor
+from fitting.inference.evidence import log_mass_ceiling, rough_mass
+from fitting.inference.excursions import excursions
+from fitting.inference.gaussian import Gaussian
+from fitting.inference.merging import merged
+from fitting.inference.peaks import MAX_ORIGINS, Lead, PeakSearch
+from fitting.inference.regions import Region
 from fitting.inference.target import Target
+from fitting.inference.territory import MAX_CELLS
+from fitting.inference.warmup import WINDOWS, starting_at, try_out, warm_up
 
-STARTS_A_ROUND = 128
-MAX_ROUNDS = 8
-MAX_PEAKS = 10
-EXAMINED_A_ROUND = 16
-MAX_POLISHES = 4
-MAX_WIDENING = 10.0  # at each polish, where the density is flat
-SAME_PEAK = 1.0  # in sds
-# In nats. A peak's height says little of its mass, and Laplace's approximation is off by several.
-HEIGHT_MARGIN = 60.0
-MASS_MARGIN = 14.0
-
-
-class NoFiniteDensityError(ValueError):
-    """The log density was −∞ or NaN at every start."""
+MAX_ROUNDS = 6
+CORROBORATED = 2  # separate arrivals
+# Bounds on a round's work. What is left over waits for the next.
+MAX_PEAKS_TRIED = 8
+MAX_STRAYS_TRIED = 4
+# In nats under the heaviest region. One with 1% of the mass is 4.6 under, and the rest allows for rough estimates.
+WORTH_WARMING_UP = 12.0
+WORTH_SAMPLING = 7.0
+WORTH_EXPLORING = 5.0
+_ROUGH_PROPOSALS = 256, 2048  # after a trial, and after warm-up
 
 
-class Peak(NamedTuple):
-    gaussian: Gaussian
-    height: float
-
-    @property
-    def log_mass(self) -> float:
-        return self.height - self.gaussian.log_peak()
-
-    def holds(self, position: np.ndarray) -> bool:
-        return bool(np.linalg.norm(self.gaussian.whiten(position)) < SAME_PEAK)
-
-
-class Search(NamedTuple):
-    peaks: list[Peak]  # heaviest first
+class Effort(NamedTuple):
+    rounds: int
     starts: int
+    held_climbs: int
+    excursions: int
+    share_left_out: float  # of the mass found, in regions beyond the limit
+
+
+class Found(NamedTuple):
+    regions: list[Region]  # warmed up; heaviest first
+    peaks: list[Gaussian]  # the heaviest, as hints for a similar density
+    effort: Effort
+
+
+def arrivals(leads: frozenset[Lead]) -> int:
+    return sum(lead.arrivals for lead in leads)
+
+
+def search(
+    target: Target, spread: Gaussian, chains: int, hints: Sequence[Gaussian] = (), *, thorough: bool = True
+) -> Found:
+    """Unless `thorough`, a first round of starts that all reach one peak ends it."""
+    peaks, survey = PeakSearch(target, spread), Survey(chains)
+    tried: set[Lead] = set()
+    peaks.climb_from_hints(hints)
+    excursions_made = 0
+    for search_round in range(MAX_ROUNDS):
+        here = target.named("round", search_round)
+        target.progress(f"searching for modes: round {search_round + 1}")
+        peaks.climb_from_starts(search_round)
+        thorough = thorough or len(peaks.peaks) > 1
+        if thorough:
+            peaks.climb_held(search_round)
+
+        untried = [peak for peak in peaks.worthwhile if peak.lead not in tried][:MAX_PEAKS_TRIED]
+        for peak in untried:
+            peak.lead.round = search_round  # one that had to wait is news only now
+            tried.add(peak.lead)
+        survey.consider(here.named("peaks"), [starting_at(target, peak.gaussian, [peak.lead]) for peak in untried])
+        if not thorough:
+            break
+
+        made, strays = _strays(here, survey, peaks, search_round)
+        excursions_made += made
+        survey.consider(here.named("strays"), strays)
+        nothing_new = all(min(lead.round for lead in region.leads) < search_round for region in survey.regions)
+        if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
+            break
+    survey.regions = merged(target.named("merging"), survey.regions, chains)
+    effort = Effort(search_round + 1, peaks.starts, peaks.held_climbs, excursions_made, survey.share_left_out)
+    return Found(survey.regions[:MAX_CELLS], [peak.gaussian for peak in peaks.peaks[:MAX_PEAKS_TRIED]], effort)
+
+
+def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:
+    """The number of excursions made, and those that ended somewhere new. One that ends in another region is counted."""
+    made, strays = 0, []
+    origins = survey.within(WORTH_EXPLORING)[:MAX_ORIGINS]
+    for number, origin in enumerate(origins):
+        here, home = target.named("excursions", number), [origin, *survey.dismissed]
+        count, away = excursions(here, origin, peaks.spread, home, share=1 / (number + 1))
+        made += count
+        for stray in away:
+            if peaks.could_matter(stray.draws.log_density.mean(), survey.regions[0].log_mass):
+                stray = stray._replace(leads=frozenset([Lead(search_round, arrivals=1)]))
+                if not survey.credit(stray):
+                    strays.append(stray)
+    order = target.rng("strays").permutation(len(strays))
+    return made, [strays[at] for at in order[:MAX_STRAYS_TRIED]]
+
+
+class Survey:
+    """The distinct regions so far, heaviest first, and those that were `dismissed` as too light."""
+
+    def __init__(self, chains: int, windows: Sequence[tuple[int, int]] = WINDOWS) -> None:
+        self.chains, self.windows = chains, windows
+        self.regions: list[Region] = []
+        self.dismissed: list[Region] = []
+
+    def within(self, nats: float) -> list[Region]:
+        return [region for region in self.regions if region.log_mass >= self.regions[0].log_mass - nats]
 
     @property
-    def worthwhile(self) -> list[Gaussian]:
-        return [peak.gaussian for peak in _worthwhile(self.peaks)]
+    def share_left_out(self) -> float:
+        masses = np.exp([region.log_mass - self.regions[0].log_mass for region in self.regions])
+        return float(masses[MAX_CELLS:].sum() / masses.sum())
+
+    def credit(self, stray: Region) -> bool:
+        """Count it for the region where it lies, if there is one."""
+        return _hand_over(stray, self.regions, lambda region: region.spans([stray.draws])[0])
+
+    def consider(self, target: Target, candidates: list[Region]) -> None:
+        """Run chains from each, and keep the regions that they reach, if those are new and have some mass.
+
+        They are warmed up one at a time, because one that is warm often proves to cover the rest.
+        """
+        tried = _heaviest_first(_weighed(target.named("trials"), try_out(target, candidates), _ROUGH_PROPOSALS[0]))
+        for number, region in enumerate(tried):
+            if _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
+                continue
+            floor = self.regions[0].log_mass - WORTH_WARMING_UP if self.regions else -np.inf
+            if log_mass_ceiling(region.draws, region.envelope()) < floor:
+                self.dismissed.append(region)
+                continue
+            here = target.named("warm-up", number)
+            self._add(_weighed(here, warm_up(here, [region], self.chains, self.windows), _ROUGH_PROPOSALS[1]))
+
+    def _add(self, warm: list[Region]) -> None:
+        everything, self.regions = _heaviest_first(self.regions + warm), []
+        for region in everything:
+            if not _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
+                heavy = region.log_mass >= everything[0].log_mass - WORTH_SAMPLING
+                (self.regions if heavy else self.dismissed).append(region)
 
 
-def find_peaks(target: Target, spread: Gaussian, hints: Sequence[Gaussian] = ()) -> Search:
-    """Rounds of starts go on until one finds no new peak worth sampling. `hints` are peaks of a similar density."""
-    peaks: list[Peak] = []
-    for hint in hints:
-        _polish(target, peaks, hint)
-    for search_round in range(MAX_ROUNDS):
-        target.progress(f"searching for modes: {search_round * STARTS_A_ROUND} starts, {len(peaks)} peaks")
-        rng = target.rng("starts", search_round)
-        noise = rng.standard_normal((STARTS_A_ROUND, len(spread.mean)))
-        ends, heights = target.climb(spread.colour(noise * rng.uniform(1, 2, (STARTS_A_ROUND, 1))), spread)
-        known = len(peaks)
-        _add_new_peaks(target, peaks, ends, heights, spread)
-        if not peaks:
-            raise NoFiniteDensityError
-        if search_round and not any(new is peak for new in peaks[known:] for peak in _worthwhile(peaks)):
-            break
-    return Search(sorted(peaks, key=lambda peak: -peak.log_mass), (search_round + 1) * STARTS_A_ROUND)
+def _hand_over(region: Region, known: list[Region], takes_it: Callable[[Region], bool]) -> bool:
+    """Give the region's leads to the first known one that takes it, if any does."""
+    for at, other in enumerate(known):
+        if takes_it(other):
+            known[at] = other._replace(leads=other.leads | region.leads)
+            return True
+    return False
 
 
-def _worthwhile(peaks: list[Peak]) -> list[Peak]:
-    heaviest = sorted(peaks, key=lambda peak: -peak.log_mass)[:MAX_PEAKS]
-    return [peak for peak in heaviest if peak.log_mass > heaviest[0].log_mass - MASS_MARGIN]
+def _weighed(target: Target, regions: list[Region], proposals: int) -> list[Region]:
+    return [
+        region._replace(log_mass=rough_mass(target.named(at), region, proposals)) for at, region in enumerate(regions)
+    ]
 
 
-def _add_new_peaks(target: Target, peaks: list[Peak], ends: np.ndarray, heights: np.ndarray, spread: Gaussian) -> None:
-    floor = max([heights.max(), *(peak.height for peak in peaks)]) - HEIGHT_MARGIN
-    examined = 0
-    for index in np.argsort(-heights):
-        if not heights[index] > floor or examined == EXAMINED_A_ROUND:
-            return
-        if not any(peak.holds(ends[index]) for peak in peaks):
-            examined += 1
-            _polish(target, peaks, _laplace(target, spread._replace(mean=ends[index]), step=1e-2))
-
-
-def _polish(target: Target, peaks: list[Peak], near: Gaussian) -> None:
-    """Add the peak above `near`, if it is new. A climb that stalled finishes once the local curvature is taken out."""
-    for _ in range(MAX_POLISHES):
-        (top,), (height,) = target.climb(near.mean[None], near)
-        if not np.isfinite(height) or any(peak.holds(top) for peak in peaks):
-            return
-        before, near = near, _laplace(target, near._replace(mean=top), step=0.25)
-        if np.abs(np.log(near.scale / before.scale)).max() < 1:
-            break
-    peaks.append(Peak(near, float(height)))
-
-
-def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:
-    """The Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes."""
-    axes = np.eye(len(guess.mean))
-    _, gradients = target.evaluate(guess.colour(step * np.concatenate([axes, -axes])))
-    ahead, behind = np.split(guess.whiten_gradient(gradients), 2)
-    curvature = (behind - ahead) / (2 * step)
-    if not np.isfinite(curvature).all():
-        return _laplace(target, guess, step / 10) if step > 1e-4 else guess
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    sds = np.maximum(np.abs(values), MAX_WIDENING**-2) ** -0.5
-    return from_factor(guess.mean, guess._replace(mean=0.0).colour((vectors * sds).T))
+def _heaviest_first(regions: list[Region]) -> list[Region]:
+    return sorted(regions, key=lambda region: -region.log_mass)

@@ -1,5 +1,6 @@
 """From a study to its posterior: the engine, with what only a study knows of starts, effects and quadrature."""
 
-from fitting.pipeline.run import Inference
+from fitting.pipeline.inference import Inference
+from fitting.pipeline.run import infer
 
-__all__ = ["Inference"]
+__all__ = ["Inference", "infer"]

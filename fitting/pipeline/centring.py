@@ -3,11 +3,12 @@
 import numpy as np
 
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.search import Search, find_peaks
+from fitting.inference.peaks import quick_peaks
 from fitting.inference.target import Target
 from fitting.pipeline.quadrature import describe
 
 _TOO_LARGE = 1e5  # a log density at which climbs lose the digits to finish
+_MAX_CENTRINGS = 2  # the first gives back the digits to finish the second
 
 
 def centred(target: Target, near: Gaussian) -> Target:
@@ -21,10 +22,18 @@ def centred(target: Target, near: Gaussian) -> Target:
     return target.with_data(target.data._replace(tasks=tasks)).with_rounding(near)
 
 
-def search_and_centre(target: Target, spread: Gaussian, hints: list[Gaussian]) -> tuple[Search, Target]:
-    search = find_peaks(target, spread, hints)
-    target = centred(target, search.worthwhile[0])
-    if target.runner.precision == "float32" and abs(search.peaks[0].height) > _TOO_LARGE:
-        search = find_peaks(target, spread, [*hints, *search.worthwhile])
-        target = centred(target, search.worthwhile[0])
-    return search, target
+def centred_at_a_peak(target: Target, spread: Gaussian, hints: list[Gaussian]) -> tuple[Target, list[Gaussian]]:
+    """The target, and the hints with the peak that it is centred on."""
+    if target.runner.precision != "float32":
+        return target, hints
+    for _ in range(_MAX_CENTRINGS):
+        peak = quick_peaks(target.named("centring"), spread, hints)[0]
+        target, hints = centred(target, peak.gaussian), [*hints, peak.gaussian]
+        if abs(peak.height) < _TOO_LARGE:
+            break
+    return target, hints
+
+
+def log_offset(target: Target) -> float:
+    """What centring has taken from the log density."""
+    return float(sum((task.statistics * task.centre).sum() for task in target.data.tasks))

@@ -1,17 +1,25 @@
-"""Checking the listener's integral over φ, by doubling its nodes."""
+"""The listener's integral over φ, which is checked by doubling its nodes.
+
+Where it is only a little inexact, the chains keep it, and their draws are reweighted by a finer one.
+"""
 
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
+from fitting.inference.draws import Draws
+from fitting.inference.search import Found
 from fitting.inference.target import Target
-from fitting.inference.warmup import Mode
 from fitting.models.density import Method
 
 MAX_NODES = 1024
 # In nats. The sd of the error over draws bounds how far any posterior mean moves, in posterior sds.
 TOLERANCE = 0.05
-_DRAWS = 128
+# Reweighting cannot bring back what a coarse integral keeps the chains out of, so few draws may have a large error.
+LARGE, MAX_SHARE_LARGE = 1.0, 0.02
+MISLEADING_SHARE = 0.25  # with this many large errors, the peaks themselves may be false
+_DRAWS = 512
 
 
 def with_nodes(target: Target, nodes: int | None) -> Target:
@@ -22,7 +30,7 @@ def finer(target: Target) -> Target:
     return with_nodes(target, 2 * (target.data.phi_nodes or 0))
 
 
-def can_refine(target: Target) -> bool:
+def _can_refine(target: Target) -> bool:
     return (target.data.phi_nodes or MAX_NODES) < MAX_NODES
 
 
@@ -31,13 +39,62 @@ def describe(target: Target, positions: np.ndarray) -> Any:
     return finer(target).apply(Method(target.log_density, "describe"), positions)  # type: ignore[arg-type]
 
 
-def error(target: Target, modes: list[Mode]) -> float:
-    """The root mean square change in the log density of draws, when the nodes are doubled, beyond rounding."""
-    if not target.data.phi_nodes:
-        return 0.0
-    errors = []
-    for mode in modes:
-        positions, coarse = mode.draws.position.reshape(-1, len(mode.metric.centre)), mode.draws.log_density.ravel()
-        some = np.linspace(0, len(coarse) - 1, _DRAWS).astype(int)
-        errors.append(np.sqrt(np.mean((describe(target, positions[some]).log_density - coarse[some]) ** 2)))
-    return float(np.maximum(np.max(errors) - 2 * target.rounding, 0))
+def _errors(target: Target, draws: Draws) -> np.ndarray:
+    """The change in the log density of some of the draws, when the nodes are doubled."""
+    some = draws.flat().take(np.linspace(0, draws.log_density.size - 1, _DRAWS).astype(int))
+    return describe(target, some.position).log_density - some.log_density
+
+
+def _share_large(target: Target, errors: np.ndarray) -> float:
+    return float(np.mean(~(np.abs(errors) < LARGE + 4 * target.rounding)))
+
+
+def _share_large_in(target: Target, found: Found) -> float:
+    shares = [_share_large(target, _errors(target, region.draws)) for region in found.regions]
+    return float(softmax([region.log_mass for region in found.regions]) @ shares)
+
+
+def misleads_the_search(target: Target, found: Found) -> bool:
+    return _can_refine(target) and _share_large_in(target, found) > MISLEADING_SHARE
+
+
+def refined(target: Target, found: Found) -> tuple[Target, Found]:
+    target = finer(target)
+    regions = [region._replace(draws=target.reevaluated(region.draws)) for region in found.regions]
+    return target, found._replace(regions=regions)
+
+
+def fine_enough_for_chains(target: Target, found: Found) -> tuple[Target, Found]:
+    """With a margin, since the warm-up has seen less of the tails than the chains will."""
+    while _can_refine(target) and _share_large_in(target, found) > MAX_SHARE_LARGE / 3:
+        target, found = refined(target, found)
+    return target, found
+
+
+class TooCoarseError(Exception):
+    """The chains must run again, on a finer integral."""
+
+
+class ExactLogDensity:
+    """Of draws, with as many nodes as they prove to need. It keeps the finest `target`, and the worst `error` left."""
+
+    def __init__(self, chains_target: Target) -> None:
+        self._coarse = self.target = chains_target
+        self.error, self._draws, self._large = 0.0, 0, 0.0
+
+    def __call__(self, draws: Draws) -> np.ndarray:
+        coarse = draws.log_density
+        while self.target.data.phi_nodes:
+            if self.target is not self._coarse:
+                log_density = self.target.apply(self.target.log_density, draws.flat().position)
+                draws = draws._replace(log_density=log_density.reshape(draws.log_density.shape))
+            error = np.sqrt(np.mean(_errors(self.target, draws) ** 2)) - 2 * self.target.rounding
+            if error <= TOLERANCE or not _can_refine(self.target):
+                self.error = float(np.maximum(self.error, error))
+                break
+            self.target = finer(self.target)
+        self._draws += coarse.size
+        self._large += coarse.size * _share_large(self.target, draws.log_density - coarse)
+        if self._large > MAX_SHARE_LARGE * self._draws and _can_refine(self._coarse):
+            raise TooCoarseError
+        return draws.log_density

@@ -13,7 +13,7 @@ def uninformed(study: Study, target: Target) -> list[str]:
     """A coordinate whose gradient is the prior's wherever it is tried does not reach the data."""
     points = target.rng("uninformed").normal(0, 0.5, (_POINTS, study.model.dimension))
     prior_only = target.with_data(study.data.weighted([0] * len(study.tasks)))
-    change = np.abs(target.evaluate(points)[1] - prior_only.evaluate(points)[1])
+    change = np.abs(target.evaluate(points).gradient - prior_only.evaluate(points).gradient)
     unmoved, found = (change <= 100 * np.finfo(target.runner.precision).eps).all(0), []
     for variable, place in zip(study.model.variables, study.model.places(), strict=True):
         idle = unmoved[place].reshape(*variable.site.batch_shape, -1).all(-1)

@@ -10,8 +10,10 @@ from scipy.special import logsumexp
 from fitting.analysis.compare import Fits, named_fits
 from fitting.batch.engine import run_many
 from fitting.errors import InputError
+from fitting.inference.checks import problems
 from fitting.inference.runner import Runner
-from fitting.pipeline import Inference
+from fitting.inference.target import Target
+from fitting.pipeline import Inference, infer, quadrature
 from fitting.single import as_settings
 from fitting.study import Study
 from fitting.study.prepare import trial_counts
@@ -34,17 +36,18 @@ def _people(study: Study) -> dict[str, np.ndarray]:
 
 
 def _held_out_scores(
-    inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index
+    runner: Runner, inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index
 ) -> np.ndarray:
     """Each person's log predictive density, of all their trials together.
 
     They are in the model with no trials, so their own effects are draws from the population.
     """
-    scores = []
-    for mode in inference.main.posterior.mattering:
-        positions, parts = mode.mode.draws.position.reshape(-1, whole.model.dimension), []
+    fitted, scores = inference.main.study, []
+    target = quadrature.with_nodes(Target(runner, fitted.model, fitted.data), inference.phi_nodes)
+    for region in inference.main.posterior.mattering:
+        positions, parts = region.draws.flat().position, []
         for start in range(0, len(positions), _DRAWS_AT_ONCE):
-            terms, total = inference.describe(positions[start : start + _DRAWS_AT_ONCE]).terms, 0
+            terms, total = quadrature.describe(target, positions[start : start + _DRAWS_AT_ONCE]).terms, 0
             for name, person in people.items():
                 counted, who = whole.counted[name], held_out.get_indexer(person)
                 counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
@@ -58,7 +61,7 @@ def _held_out_scores(
                         @ theirs
                     )
             parts.append(total)
-        scores.append(np.log(mode.weight / len(positions)) + logsumexp(np.concatenate(parts), 0))
+        scores.append(np.log(region.weight / len(positions)) + logsumexp(np.concatenate(parts), 0))
     return logsumexp(scores, 0)
 
 
@@ -80,9 +83,9 @@ def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **setti
         for task, person in people[name].items():
             counts = trial_counts(study.trials[task]) * (held_out.get_indexer(person) < 0)
             kept[task] = study.trials[task].with_column("count", counts.astype(str))
-        inference = Inference(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}").run()
-        failed = bool(inference.main.posterior.problems(inference.settings.target_ess or 0))
-        return _held_out_scores(inference, study, people[name], held_out), failed
+        inference = infer(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}")
+        failed = bool(problems(inference.main.posterior, inference.settings.target_ess or 0))
+        return _held_out_scores(runner, inference, study, people[name], held_out), failed
 
     results = iter(run_many(work, [(name, fold) for name in studies for fold in range(folds)], chosen, progress))
     by_model = [list(zip(*(next(results) for _ in range(folds)), strict=True)) for _ in studies]

@@ -1,12 +1,12 @@
-"""From the engine's draws to a `Fit`."""
+"""From the engine's record to a `Fit`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
-from fitting.inference.posterior import MATTERS, Posterior
+from fitting.inference.posterior import Pooling, SampledRegion
 from fitting.pipeline import Inference
 from fitting.results.cells import task_groups
 from fitting.results.fit import FORMAT_VERSION, Fit
@@ -16,41 +16,37 @@ from fitting.results.variables import Labelled, labels_of, summarise, variables_
 from fitting.study import Study
 from fitting.study.export import self_contained
 
-EFFECT_NUMBERS = 3_000_000
+type Variables = dict[str, Labelled]
+
+# By ArviZ's names.
 _STATS = {
     "diverging": "diverging",
     "lp": "log_density",
     "energy": "energy",
-    "n_steps": "steps",
+    "n_steps": "gradients",
     "acceptance_rate": "acceptance",
+    "reached_max_treedepth": "saturated",
 }
 
 
 def assemble(inference: Inference) -> Fit:
-    inference.progress.status("summarising")
-    study, posterior = inference.study, _small_enough(inference)
-    by_mode = [variables_of(study, mode) for mode in posterior.modes]
-    which, draw = posterior.pooled(inference.main.target.rng("pool"))
-    pooled = _pool_variables(by_mode, which, draw)
-    mattering = [(mode, each) for mode, each in zip(posterior.modes, by_mode, strict=True) if mode.weight >= MATTERS]
-    summary = summarise(study, pooled, mattering, inference.settings.interval)
+    study, posterior, pooling, _ = inference.main
+    variables = [variables_of(study, region) for region in posterior.regions]
+    stats = list(map(_stats, posterior.regions))
+    pooled = _pooled(variables, pooling)
+    summary = summarise(study, pooled, posterior, variables, inference.settings.interval)
 
-    def pool(field: str) -> np.ndarray:
-        return _pool([getattr(each.mode.draws, field) for each in posterior.modes], which, draw)
-
-    stats = {name: Labelled((), pool(field)) for name, field in _STATS.items()}
-    stats["mode"] = Labelled((), np.tile(which, (inference.settings.chains, 1)))
-    prior = inference.calibration.posterior
-    prior_draws = [variables_of(inference.calibrated_study, mode) for mode in prior.modes]
+    mode_of = {region: number for number, mode in enumerate(posterior.modes) for region in mode.regions}
+    modes = np.array([mode_of[region] for region in range(len(mode_of))])[pooling.region]
+    mode_stat = {"mode": Labelled((), np.tile(modes, (inference.settings.chains, 1)))}
+    prior = [variables_of(inference.prior.study, region) for region in inference.prior.posterior.regions]
     groups = {
         "posterior": _dataset(study, pooled),
-        "sample_stats": _dataset(study, stats),
-        "prior": _dataset(study, _pool_variables(prior_draws, *prior.pooled(inference.main.target.rng("prior")))),
-        **task_groups(inference, pool("position")),
+        "sample_stats": _dataset(study, _pooled(stats, pooling) | mode_stat),
+        "prior": _dataset(study, _pooled(prior, inference.prior.pooling)),
+        **task_groups(study, inference.pointwise),
+        **_chain_groups(inference, [own | more for own, more in zip(variables, stats, strict=True)]),
     }
-    for index, mode in enumerate(posterior.modes if len(posterior.modes) > 1 else []):
-        raw = by_mode[index] | {name: Labelled((), getattr(mode.mode.draws, field)) for name, field in _STATS.items()}
-        groups[f"mode_{index}"] = _dataset(study, raw).assign_attrs(weight=mode.weight)
     document, tables = self_contained(study)
     groups["tables"] = xr.Dataset(
         {f"table_{at}": encode_frame(frame, f"table_{at}") for at, frame in enumerate(tables.values())}
@@ -61,27 +57,29 @@ def assemble(inference: Inference) -> Fit:
     return Fit(xr.DataTree.from_dict({"/": root, **groups}), study)
 
 
-def _small_enough(inference: Inference) -> Posterior:
-    """Long chains of many individual effects are thinned. They are long because they mix slowly, so little is lost."""
-    posterior = inference.main.posterior
-    if not inference.study.has_effects or inference.settings.draws:
-        return posterior
-    length, dimension = max(each.length for each in posterior.modes), inference.study.model.dimension
-    kept = max(EFFECT_NUMBERS / dimension, 4 * (inference.settings.target_ess or 0)) / inference.settings.chains
-    return Posterior([each.thinned(max(1, int(length // kept))) for each in posterior.modes])
+def _stats(region: SampledRegion) -> Variables:
+    return {name: Labelled((), getattr(region.draws, field)) for name, field in _STATS.items()}
 
 
-def _pool(by_mode: list[np.ndarray], which: np.ndarray, draw: np.ndarray) -> np.ndarray:
-    if len(by_mode) == 1:
-        return by_mode[0]
-    starts = np.cumsum([0, *(each.shape[1] for each in by_mode)])
-    return np.concatenate(by_mode, 1)[:, starts[which] + draw]
+def _chain_groups(inference: Inference, by_region: list[Variables]) -> dict[str, xr.Dataset]:
+    """Each mode's chains, if there are several, and the raw chains of regions that share a mode."""
+    study, posterior, _, poolings = inference.main
+    groups = {}
+    for number, (mode, pooling) in enumerate(zip(posterior.modes, poolings, strict=True)):
+        if len(posterior.modes) > 1:
+            chains = _pooled([by_region[at] for at in mode.regions], pooling)
+            groups[f"mode_{number}"] = _dataset(study, chains).assign_attrs(weight=mode.weight)
+        if len(mode.regions) > 1:
+            for at in mode.regions:
+                weight = posterior.regions[at].weight
+                groups[f"region_{at}"] = _dataset(study, by_region[at]).assign_attrs(weight=weight, mode=number)
+    return groups
 
 
-def _pool_variables(by_mode: list[dict[str, Labelled]], which: np.ndarray, draw: np.ndarray) -> dict[str, Labelled]:
+def _pooled(by_region: Sequence[Variables], pooling: Pooling) -> Variables:
     return {
-        name: Labelled(dims, _pool([each[name].values for each in by_mode], which, draw))
-        for name, (dims, _) in by_mode[0].items()
+        name: Labelled(first.dims, pooling([each[name].values for each in by_region]))
+        for name, first in by_region[0].items()
     }
 
 

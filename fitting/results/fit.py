@@ -11,13 +11,14 @@ import xarray as xr
 from fitting.errors import InputError, suggestion
 from fitting.files import FIT_MARKER, PathLike, csv_text, new_file, new_folder
 from fitting.results.frames import decode_frame
+from fitting.results.migration import migrated
 from fitting.results.tidy import element_names
 
 if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
     from fitting.results.stored_task import StoredTask
     from fitting.study import Study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILES = ("posterior.nc", "summary.csv", FIT_MARKER, "report.html")
 
 
@@ -26,7 +27,7 @@ class Fit:
 
     def __init__(self, tree: xr.DataTree, study: "Study | None" = None) -> None:
         self.tree, self._study = tree, study
-        self.run: dict[str, Any] = json.loads(tree.attrs["run"])
+        self.run: dict[str, Any] = migrated(json.loads(tree.attrs["run"]))
         self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
 
     @classmethod
@@ -81,7 +82,19 @@ class Fit:
     @property
     def verdict(self) -> str:
         verdict = self.run["verdict"]
-        return "\n".join([self.headline, *(f"- {each}" for each in verdict["problems"] + verdict["warnings"])])
+        remarks = [f"- {each}" for each in verdict["problems"] + verdict["warnings"]]
+        return "\n".join(filter(None, [self.headline, *remarks, self.corroboration]))
+
+    @property
+    def corroboration(self) -> str:
+        """How well the search for modes is borne out, if that was recorded."""
+        if not (search := self.run["search"]):
+            return ""
+        attempts = self.run["starts"] + search["held_climbs"] + search["excursions"]
+        return (
+            f"The search reached every mode with 1% of the mass or more on at least {search['least_arrivals']:,} "
+            f"separate attempt{'s' * (search['least_arrivals'] != 1)}, of {attempts:,} in {search['rounds']} rounds."
+        )
 
     @property
     def headline(self) -> str:

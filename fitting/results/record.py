@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fitting.inference.posterior import SampledMode
+from fitting.inference.diagnostics import combined
+from fitting.inference.posterior import MATTERS, Mode, Posterior, SampledRegion, total_mass
 from fitting.pipeline import Inference
 from fitting.results.fit import FORMAT_VERSION
 from fitting.results.verdict import judge
@@ -19,8 +20,8 @@ from fitting.study.parse import document_of
 
 
 def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
-    study, device, modes = inference.study, inference.runner.device, inference.main.posterior.modes
-    population = summary.iloc[: modes[0].values.shape[-1]]
+    study, posterior, device = inference.main.study, inference.main.posterior, inference.device
+    population = summary.iloc[: posterior.regions[0].values.shape[-1]]
     calibrated = {name for task in study.tasks.values() if task.is_calibration for name in task.reach}
     settings = inference.settings.as_stored()
     return {
@@ -34,12 +35,14 @@ def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
         "calibrated": sorted(calibrated & set(study.layout.dims)),
         "fingerprint": study.fingerprint(),
         "seed": settings["seed"],
-        "settings": settings | {"precision": inference.runner.precision},
+        "settings": settings,
         "versions": _versions(),
         "device": {"platform": device.platform, "kind": device.kind, "count": device.number},
-        "starts": inference.main.starts,
-        "phi_nodes": inference.main.target.data.phi_nodes,
-        "modes": list(map(_mode, modes)),
+        "starts": posterior.effort.starts,
+        "search": _search(posterior),
+        "phi_nodes": inference.phi_nodes,
+        "modes": [_mode(posterior, mode) for mode in posterior.modes],
+        "regions": [_chains([region]) for region in posterior.regions],
         "max_r_hat": _finite(population["r_hat"].max()),
         "min_ess_bulk": _finite(population["ess_bulk"].min()),
         "log_evidence": _finite(inference.evidence.log),
@@ -67,17 +70,35 @@ def _task(study: Study, name: str) -> dict[str, Any]:
     }
 
 
-def _mode(each: SampledMode) -> dict[str, Any]:
+def _search(posterior: Posterior) -> dict[str, int]:
+    effort = posterior.effort
     return {
-        "weight": each.weight,
-        "log_mass": each.evidence.log,
-        "log_mass_se": _finite(each.evidence.se),
-        "draws": each.length,
-        "max_r_hat": _finite(each.r_hat),
-        "min_ess_bulk": each.ess,
-        "divergences": int(each.mode.draws.diverging.sum()),
-        "step_size": each.mode.step_size,
-        "steps_a_draw": float(each.mode.draws.steps.mean()),
+        "rounds": effort.rounds,
+        "held_climbs": effort.held_climbs,
+        "excursions": effort.excursions,
+        "least_arrivals": min(mode.arrivals for mode in posterior.modes if mode.weight >= MATTERS),
+    }
+
+
+def _mode(posterior: Posterior, mode: Mode) -> dict[str, Any]:
+    regions = [posterior.regions[at] for at in mode.regions]
+    return _chains(regions) | {"regions": len(regions), "arrivals": mode.arrivals}
+
+
+def _chains(regions: list[SampledRegion]) -> dict[str, Any]:
+    """Of the regions together, heaviest first."""
+    mass, judged = total_mass(regions), [regions[0], *(each for each in regions[1:] if each.weight >= MATTERS)]
+    diagnostics = combined([each.diagnostics for each in judged], np.array([each.weight for each in judged]))
+    return {
+        "weight": sum(each.weight for each in regions),
+        "log_mass": mass.log,
+        "log_mass_se": _finite(mass.se),
+        "draws": sum(each.length for each in regions),
+        "max_r_hat": _finite(diagnostics.largest_r_hat),
+        "min_ess_bulk": diagnostics.least_bulk,
+        "divergences": int(sum(each.draws.diverging.sum() for each in regions)),
+        "step_size": min(each.step_size for each in regions),
+        "steps_a_draw": float(np.hstack([each.draws.gradients for each in regions]).mean()),
     }
 
 

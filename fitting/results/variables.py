@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
-from fitting.inference.posterior import SampledMode
+from fitting.inference.diagnostics import Diagnostics, combined, diagnose
+from fitting.inference.posterior import MATTERS, Posterior, SampledRegion
 from fitting.inference.programs import numerics
 from fitting.models.effects import Shift
 from fitting.results.tidy import estimates
@@ -24,16 +24,16 @@ class Labelled(NamedTuple):
     values: np.ndarray  # [chain, draw, *dims]
 
 
-def variables_of(study: Study, mode: SampledMode) -> dict[str, Labelled]:
-    """The mode's population values, and each person's or item's own."""
-    shape, layout = mode.values.shape[:2], study.layout
+def variables_of(study: Study, region: SampledRegion) -> dict[str, Labelled]:
+    """The region's population values, and each person's or item's own."""
+    shape, layout = region.values.shape[:2], study.layout
     variables, effects, start = {}, {}, 0
     for variable, place in zip(study.model.variables, study.model.places(), strict=True):
         if variable.is_effect:
-            effects[variable.name] = mode.mode.draws.position[..., place].reshape(*shape, *variable.shape)
+            effects[variable.name] = region.draws.position[..., place].reshape(*shape, *variable.shape)
             continue
         size = math.prod(variable.shape)
-        values = mode.values[..., start : start + size].reshape(*shape, *variable.shape)
+        values = region.values[..., start : start + size].reshape(*shape, *variable.shape)
         variables[variable.name], start = Labelled(layout.dims[variable.name], values), start + size
     for name in layout.parameters:
         for column in as_list(study.structure.spec_of(name).varies):
@@ -79,32 +79,35 @@ def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]]) -> pd.Dat
 def summarise(
     study: Study,
     pooled: Mapping[str, Labelled],
-    modes: Sequence[tuple[SampledMode, Mapping[str, Labelled]]],
+    posterior: Posterior,
+    by_region: Sequence[Mapping[str, Labelled]],
     interval: float,
 ) -> pd.DataFrame:
-    """Estimates from the pooled draws; diagnostics from each mode's own chains."""
+    """Estimates from the pooled draws; diagnostics from each region's own chains."""
 
     def flat(variables: Mapping[str, Labelled]) -> np.ndarray:
         return np.concatenate([each.values.reshape(*each.values.shape[:2], -1) for each in variables.values()], -1)
 
     draws = flat(pooled)
     columns = estimates(draws.reshape(-1, draws.shape[-1]), interval)
-    r_hats, (inverse_bulk, inverse_tail, error) = [], np.zeros((3, draws.shape[-1]))
-    for mode, variables in modes:
-        values = flat(variables)
-        own = mode.values.shape[-1]  # the engine has diagnosed these
-        r_hat, bulk = (
-            np.hstack([mode.diagnostics, diagnose(values[..., own:])]) if own < values.shape[-1] else mode.diagnostics
-        )
-        of_mean, tail = mean_and_tail_ess(values)
-        r_hats.append(r_hat)
-        inverse_bulk, inverse_tail = inverse_bulk + mode.weight**2 / bulk, inverse_tail + mode.weight**2 / tail
-        from_weight = (mode.evidence.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(modes) > 1 else 0
-        error = error + mode.weight**2 * (values.var((0, 1)) / of_mean + from_weight)
+    regions = {at: region for at, region in enumerate(posterior.regions) if region.weight >= MATTERS}
+    diagnostics, error = {}, np.zeros(draws.shape[-1])
+    for at, region in regions.items():
+        values, found = flat(by_region[at]), region.diagnostics
+        if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are individual effects
+            found = Diagnostics(*np.hstack([found, diagnose(values[..., diagnosed:])]))
+        from_weight = (region.mass.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(regions) > 1 else 0
+        error += region.weight**2 * (values.var((0, 1)) / found.ess_mean + from_weight)
+        diagnostics[at] = found
+
+    def together(members: Sequence[int]) -> Diagnostics:
+        return combined([diagnostics[at] for at in members], np.array([regions[at].weight for at in members]))
+
+    modes, whole = [[at for at in mode.regions if at in regions] for mode in posterior.modes], together(list(regions))
     columns |= {
-        "r_hat": np.max(r_hats, 0),
-        "ess_bulk": 1 / inverse_bulk,
-        "ess_tail": 1 / inverse_tail,
+        "r_hat": np.max([together(members).r_hat for members in modes if members], 0),
+        "ess_bulk": whole.ess_bulk,
+        "ess_tail": whole.ess_tail,
         "mcse_mean": np.sqrt(error),
     }
     return element_index(study.layout, {name: each.dims for name, each in pooled.items()}).assign(**columns)

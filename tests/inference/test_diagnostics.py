@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
-from fitting.inference.diagnostics import diagnose, mean_and_tail_ess
+from fitting.inference.diagnostics import diagnose
 from fitting.inference.gaussian import independent
 from fitting.inference.metric import Metric
 
@@ -18,7 +18,7 @@ def test_diagnostics_agree_with_arviz(seed, correlation, drift):
     np.testing.assert_allclose(diagnose(values).r_hat, array_stats.rhat(values, **axes), atol=1e-4)
     np.testing.assert_allclose(diagnose(values).ess_bulk, array_stats.ess(values, method="bulk", **axes), rtol=0.03)
     np.testing.assert_allclose(
-        mean_and_tail_ess(values)[1], array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes), rtol=0.05
+        diagnose(values).ess_tail, array_stats.ess(values, method="tail", prob=(0.05, 0.95), **axes), rtol=0.05
     )
 
 
@@ -30,7 +30,7 @@ def test_a_bent_metric_inverts_and_is_a_density(seed):
     metric = Metric.fit(positions, gradients, Metric.straight(independent(np.zeros(1), np.ones(1))))
     assert metric.bend[0] > 0.1
     for before, after in zip(
-        (positions, gradients, 0), metric.colour(*metric.whiten(positions, gradients, 0)), strict=True
+        (positions, gradients, 0), metric.unwhiten(*metric.whiten(positions, gradients, 0)), strict=True
     ):
         np.testing.assert_allclose(after, before, atol=1e-8)
     line = np.linspace(-40, 6, 20_001)
@@ -41,4 +41,4 @@ def test_a_chain_that_never_enters_a_tail_still_has_a_tail_ess():
     values = np.random.default_rng(0).normal(size=(4, 400, 1))
     values[0] *= 0.1
     expected = array_stats.ess(values[..., 0], method="tail", prob=(0.05, 0.95))
-    assert mean_and_tail_ess(values)[1][0] == pytest.approx(expected, rel=0.1)
+    assert diagnose(values).ess_tail[0] == pytest.approx(expected, rel=0.1)

@@ -1,5 +1,7 @@
 """Our trajectories against NumPyro's, and against themselves when they are paused."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ from scipy import stats
 
 from fitting.inference import nuts
 from fitting.inference.gaussian import independent
+from fitting.inference.integrator import Point
 from fitting.inference.metric import Metric
-from fitting.inference.target import Leg, Target
+from fitting.inference.target import ChainRun, Kernel, Target
 from fitting.runtime import make_runner
 from fitting.settings import Settings
 
@@ -21,15 +24,21 @@ def gumbels(x, data=()):
     return (x / SCALES - jnp.exp(x / SCALES)).sum()
 
 
-def ours(position, momentum, key, step_size):
-    density, uniforms = jax.value_and_grad(gumbels), jax.random.uniform(key, (1024, nuts.UNIFORMS_A_STEP))
+def trajectory(log_density, parameters, position, momentum, key):
+    density = jax.value_and_grad(log_density)
+    uniforms = jax.random.uniform(key, (1 << parameters.max_depth, nuts.UNIFORMS_A_STEP))
     value, gradient = density(position)
-    end = jax.lax.while_loop(
+    return jax.lax.while_loop(
         lambda now: ~now.ended,
-        lambda now: nuts.grow(now, density, nuts.MAX_TREE_DEPTH, uniforms[now.steps]),
-        nuts.begin(nuts.Point(position, momentum, gradient, value), jnp.array(step_size)),
+        lambda now: nuts.step(now, density, parameters, uniforms[now.macro_steps]),
+        nuts.init(Point(position, momentum, gradient, value)),
     )
-    return nuts.Point.of(end.chosen).position, end.steps, end.acceptance_sum / end.steps
+
+
+def ours(position, momentum, key, step_size):
+    """With no halving, which NumPyro lacks."""
+    end = trajectory(gumbels, nuts.Parameters(step_size, 1, nuts.MAX_TREE_DEPTH, np.inf), position, momentum, key)
+    return Point.unpacked(end.chosen).position, end.macro_steps, end.acceptance_sum / end.macro_steps
 
 
 def numpyros(position, momentum, key, step_size):
@@ -45,7 +54,7 @@ def test_a_transition_keeps_exact_draws_exact_and_moves_as_numpyros_does(float64
     starts = SCALES * np.log(rng.exponential(size=(count, 3)))
     inputs = (starts, rng.normal(size=(count, 3)), jax.random.split(jax.random.key(0), count))
     mine, theirs = jax.device_get(
-        [jax.jit(jax.vmap(each, (0, 0, 0, None)))(*inputs, step_size) for each in (ours, numpyros)]
+        [jax.lax.map(lambda one, each=each: each(*one, step_size), inputs) for each in (ours, numpyros)]
     )
     assert (stats.kstest(mine[0] / SCALES, "gumbel_l").pvalue > 0.001).all()
     assert ((mine[0] - starts) ** 2).mean() == pytest.approx(((theirs[0] - starts) ** 2).mean(), rel=0.1)
@@ -54,15 +63,40 @@ def test_a_transition_keeps_exact_draws_exact_and_moves_as_numpyros_does(float64
         assert mine[2].mean() == pytest.approx(theirs[2].mean(), abs=0.01)
 
 
+@pytest.mark.parametrize("leapfrogs", [1, 4])
+def test_halving_keeps_exact_draws_exact_where_a_fixed_step_diverges(float64, leapfrogs):
+    """A step that is too long for most of a funnel. Without the check of the way back, the draws leave its neck."""
+
+    def funnel(x):
+        return -(x[0] ** 2) / 8 - (x[1] * jnp.exp(-x[0])) ** 2 / 2 - x[0]
+
+    def transitions(max_energy_change):
+        parameters = nuts.Parameters(0.8, leapfrogs, 4, max_energy_change)
+        step, positions = jax.jit(partial(jax.lax.map, lambda each: trajectory(funnel, parameters, *each))), starts
+        for key in jax.random.split(jax.random.key(0), 5):
+            end = step((positions, rng.normal(size=(count, 2)), jax.random.split(key, count)))
+            positions = np.asarray(end.chosen[:, :2])
+        return positions, np.mean(end.diverging)
+
+    rng, count = np.random.default_rng(0), 20_000
+    log_sd = rng.normal(0, 2, count)
+    starts = np.column_stack([log_sd, np.exp(log_sd) * rng.normal(size=count)])
+    ends, diverged = transitions(nuts.MAX_ENERGY_CHANGE)
+    assert stats.kstest(ends[:, 0] / 2, "norm").pvalue > 0.001
+    assert stats.kstest(ends[:, 1] * np.exp(-ends[:, 0]), "norm").pvalue > 0.001
+    assert (ends != starts)[log_sd < -2].mean() > 0.8
+    assert diverged < transitions(np.inf)[1] / 10
+
+
 def test_chains_that_pause_in_lockstep_draw_what_they_would_alone():
     """At the smaller step size, each launch ends in the middle of a trajectory."""
     metric, results = Metric.straight(independent(np.zeros(3), np.ones(3))), []
     for lanes in (None, 4):
         with make_runner(Settings(lanes=lanes)) as runner:
             target = Target(runner, gumbels, ())
-            (start,) = target.states(np.zeros((1, 3)))
-            results.append(target.advance([Leg(start, metric, size, 64, (size,)) for size in (0.02, 0.5)]))
-    assert results[0][0][0].steps.sum() > 10_000
+            start = target.states(np.zeros((1, 3))).take(0)
+            results.append(target.sample([ChainRun(start, Kernel(metric, size), 64, (size,)) for size in (0.02, 0.5)]))
+    assert results[0][0].draws.gradients.sum() > 10_000
     for (alone, _), (together, _) in zip(*results, strict=True):
-        np.testing.assert_array_equal(alone.steps, together.steps)
+        np.testing.assert_array_equal(alone.gradients, together.gradients)
         np.testing.assert_allclose(alone.position, together.position, atol=1e-5)

@@ -1,0 +1,41 @@
+"""From regions to modes. Regions are the sampler's own business: one wide mode may take several."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from fitting.inference.peaks import Lead
+from fitting.inference.posterior import Mode, SampledRegion
+from fitting.inference.search import arrivals
+
+VALLEY = 0.5  # of the lower side's density; a shallower dip is within a histogram's noise
+_DRAWS = 500  # of each chain, which is plenty for so few bins
+_BINS = 7  # from one region's median to the other's
+
+
+def find_modes(regions: Sequence[SampledRegion], leads: Sequence[frozenset[Lead]]) -> list[Mode]:
+    """Two regions are of one mode unless the pooled draws of some quantity have a valley between them."""
+    values = [each.values[:, :: -(-each.length // _DRAWS)].reshape(-1, each.values.shape[-1]) for each in regions]
+    centres, sds = [np.median(each, 0) for each in values], [each.std(0) for each in values]
+    weights = np.concatenate(
+        [np.full(len(own), each.weight / len(own)) for each, own in zip(regions, values, strict=True)]
+    )
+    pooled, mode_of = np.concatenate(values), np.arange(len(regions))
+    for one, other in itertools.combinations(range(len(regions)), 2):
+        telling = np.flatnonzero(np.abs(centres[one] - centres[other]) > sds[one] + sds[other])
+        if not any(_valley(pooled[:, at], weights, centres[one][at], centres[other][at]) for at in telling):
+            mode_of[mode_of == mode_of[other]] = mode_of[one]
+    modes = []
+    for label in np.unique(mode_of):
+        members = tuple(np.flatnonzero(mode_of == label).tolist())
+        own = frozenset().union(*(leads[at] for at in members))
+        weight = sum(regions[at].weight for at in members)
+        modes.append(Mode(members, weight, arrivals(own), 1 + min((lead.round for lead in own), default=0)))
+    return sorted(modes, key=lambda mode: -mode.weight)
+
+
+def _valley(values: np.ndarray, weights: np.ndarray, start: float, end: float) -> bool:
+    along = (values - start) / (end - start) * (_BINS - 1)
+    density, _ = np.histogram(along, _BINS, (-0.5, _BINS - 0.5), weights=weights)
+    return bool(density[1:-1].min() < VALLEY * min(density[0], density[-1]))

@@ -1,0 +1,183 @@
+"""Finding peaks: by climbs from dispersed starts, and from known places with one parameter moved and held.
+
+A narrow peak may draw one start in a thousand, but one held climb in twenty.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from fitting.inference.ascent import Climbed
+from fitting.inference.gaussian import Gaussian, from_factor
+from fitting.inference.target import STARTS_A_CHUNK, Target
+
+# A round's starts cost about this many gradients, so a density with short climbs gets more of them.
+GRADIENTS_A_ROUND = 24_000
+MIN_STARTS, MAX_STARTS = 2 * STARTS_A_CHUNK, 64 * STARTS_A_CHUNK
+START_WIDTHS = (1, 2)  # in sds of the spread: data often pull a parameter into its prior's tail
+HELD_CLIMBS = 2 * STARTS_A_CHUNK  # a round; at one in twenty, two rounds miss a peak twice in a million
+HELD_COORDINATES = 16  # those that the data narrow most, since the rest follow them
+HELD_MOVES = (0.3, 1.3)  # in sds of the spread
+HELD_STEPS = 60  # the rest need only reach the new basin, not its top
+# Bounds on a round's work, where a ridge has hundreds of small peaks.
+MAX_ORIGINS = 4
+MAX_EXAMINED = 12
+MAX_POLISHES = 4
+MAX_WIDENING = 10.0  # at each polish, where the density is flat
+MASS_MARGIN = 20.0  # in nats. Laplace's approximation has misjudged one RSA mode against another by 12
+
+
+class NoFiniteDensityError(ValueError):
+    """The log density was −∞ or NaN at every start."""
+
+
+@dataclass(eq=False)
+class Lead:
+    """A place that the search came upon: in which round, and how many separate attempts have arrived there since."""
+
+    round: int
+    arrivals: int = 0
+
+
+class Peak(NamedTuple):
+    gaussian: Gaussian  # Laplace's approximation
+    height: float
+    lead: Lead
+
+    @property
+    def log_mass(self) -> float:
+        return self.height - self.gaussian.log_peak()
+
+    def holds(self, positions: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """Within an sd of it in every coordinate, and not clearly higher. Climbs stall about that far from a top."""
+        near = (np.abs(positions - self.gaussian.mean) < self.gaussian.sds()).all(-1)
+        return near & (heights < self.height + 1)
+
+
+def leading_coordinates(sds: np.ndarray, spread: Gaussian, count: int) -> np.ndarray:
+    return np.argsort(sds / spread.scale, kind="stable")[:count]
+
+
+@dataclass
+class PeakSearch:
+    """`spread` says where to look: roughly the prior, with independent coordinates."""
+
+    target: Target
+    spread: Gaussian
+    peaks: list[Peak] = field(default_factory=list)  # heaviest first
+    starts: int = 0
+    held_climbs: int = 0
+
+    @property
+    def worthwhile(self) -> list[Peak]:
+        return [peak for peak in self.peaks if peak.log_mass > self.peaks[0].log_mass - MASS_MARGIN]
+
+    def could_matter(self, log_density: np.ndarray | float, log_mass: float) -> np.ndarray:
+        """Beside `log_mass`, if a region as wide as the starts had this log density throughout."""
+        log_volume = len(self.spread.mean) * np.log(START_WIDTHS[1]) / 2 - self.spread.log_peak()
+        return np.greater(log_density + log_volume, log_mass - MASS_MARGIN)
+
+    def climb_from_hints(self, hints: Sequence[Gaussian]) -> None:
+        """`hints` are the peaks of a similar density."""
+        for hint in hints:
+            if peak := self._polish(hint, 0):
+                peak.lead.arrivals += 1
+
+    def climb_from_starts(self, search_round: int) -> None:
+        rng = self.target.rng("starts", search_round)
+        gradients = self._climb_from_starts(MIN_STARTS, rng, search_round)
+        affordable = int(MIN_STARTS * GRADIENTS_A_ROUND / gradients) // STARTS_A_CHUNK * STARTS_A_CHUNK
+        if affordable > MIN_STARTS:
+            self._climb_from_starts(min(affordable, MAX_STARTS) - MIN_STARTS, rng, search_round)
+        if not self.peaks:
+            raise NoFiniteDensityError
+
+    def _climb_from_starts(self, count: int, rng: np.random.Generator, search_round: int) -> int:
+        noise = rng.standard_normal((count, len(self.spread.mean))) * rng.uniform(*START_WIDTHS, (count, 1))
+        ends = self.target.climb(self.spread.unwhiten(noise), self.spread)
+        self.starts += count
+        self._examine(ends, rng, search_round)
+        return int(ends.steps.sum())
+
+    def climb_held(self, search_round: int) -> None:
+        """From the heaviest peaks, each in its own metric, which halves the steps. The heavier get more climbs."""
+        origins = [peak.gaussian for peak in self.worthwhile[:MAX_ORIGINS]]
+        rng = self.target.rng("held", search_round)
+        shares = 1 / np.arange(1, len(origins) + 1)
+        for origin, count in zip(origins, np.ceil(HELD_CLIMBS * shares / shares.sum()).astype(int), strict=True):
+            held = np.resize(rng.permutation(leading_coordinates(origin.sds(), self.spread, HELD_COORDINATES)), count)
+            moves = rng.choice([-1, 1], count) * rng.uniform(*HELD_MOVES, count) * self.spread.scale[held]
+            starts = np.tile(origin.mean, (count, 1))
+            starts[np.arange(count), held] += moves
+            ends = self.target.climb(self.target.climb(starts, origin, held, HELD_STEPS).position, origin)
+            self.held_climbs += int(count)
+            self._examine(ends, rng, search_round, origin)
+
+    def _examine(
+        self, ends: Climbed, rng: np.random.Generator, search_round: int, origin: Gaussian | None = None
+    ) -> None:
+        """Count each end for its peak, unless it only came back to its `origin`, and add the peaks that are new."""
+        unexplained = np.isfinite(ends.log_density)
+
+        def credit(peak: Peak, index: int | None = None) -> None:
+            arrived = unexplained & peak.holds(ends.position, ends.log_density)
+            if index is not None:
+                arrived[index] = True
+            unexplained[arrived] = False
+            if peak.gaussian is not origin:
+                peak.lead.arrivals += int(arrived.sum())
+
+        for peak in self.peaks:
+            credit(peak)
+        for examined in range(MAX_EXAMINED):
+            if self.peaks:
+                unexplained &= self.could_matter(ends.log_density, self.peaks[0].log_mass)
+            if not unexplained.any():
+                return
+            # In turn the highest, and one at random: a low peak with a wide basin may hold the most.
+            indices = np.flatnonzero(unexplained)
+            index = int(rng.choice(indices) if examined % 2 else indices[ends.log_density[indices].argmax()])
+            near = _laplace(self.target, self.spread._replace(mean=ends.position[index]), step=1e-2)
+            if found := self._polish(near, search_round):
+                credit(found, index)
+            unexplained[index] = False
+
+    def _polish(self, near: Gaussian, search_round: int) -> Peak | None:
+        """The peak above `near`, added if it is new. A climb that stalled finishes once the curvature is taken out."""
+        for _ in range(MAX_POLISHES):
+            climbed = self.target.climb(near.mean[None], near)
+            (top,), (height,) = climbed.position, climbed.log_density
+            if not np.isfinite(height):
+                return None
+            if known := next((peak for peak in self.peaks if peak.holds(top, height)), None):
+                return known
+            before, near = near, _laplace(self.target, near._replace(mean=top), step=0.25)
+            if np.abs(np.log(near.scale / before.scale)).max() < 1:
+                break
+        new = Peak(near, float(height), Lead(search_round))
+        self.peaks = sorted([*self.peaks, new], key=lambda peak: -peak.log_mass)
+        return new
+
+
+def quick_peaks(target: Target, spread: Gaussian, hints: Sequence[Gaussian] = ()) -> list[Peak]:
+    """From one round of climbs; heaviest first."""
+    search = PeakSearch(target, spread)
+    search.climb_from_hints(hints)
+    search.climb_from_starts(0)
+    search.climb_held(0)
+    return search.peaks
+
+
+def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:
+    """The Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes."""
+    axes = np.eye(len(guess.mean))
+    gradients = target.evaluate(guess.unwhiten(step * np.concatenate([axes, -axes]))).gradient
+    ahead, behind = np.split(guess.whiten_gradient(gradients), 2)
+    curvature = (behind - ahead) / (2 * step)
+    if not np.isfinite(curvature).all():
+        return _laplace(target, guess, step / 10) if step > 1e-4 else guess
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    sds = np.maximum(np.abs(values), MAX_WIDENING**-2) ** -0.5
+    return from_factor(guess.mean, guess._replace(mean=0.0).unwhiten((vectors * sds).T))

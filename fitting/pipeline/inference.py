@@ -1,0 +1,41 @@
+"""The one record between the engine and the results. It holds arrays and numbers, and can run nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fitting.inference.evidence import Evidence
+from fitting.inference.posterior import Pooling, Posterior
+from fitting.inference.runner import Device
+from fitting.settings import Settings
+from fitting.study import Study
+
+
+class Sampled(NamedTuple):
+    study: Study
+    posterior: Posterior
+    pooling: Pooling
+    mode_poolings: list[Pooling]  # each of that mode's regions alone
+
+
+class Pointwise(NamedTuple):
+    """At evenly spaced `draws` of each pooled chain. The lists have an array for each task."""
+
+    draws: np.ndarray
+    log_prior: np.ndarray  # [chain, draw]
+    log_likelihoods: list[np.ndarray]  # of one trial with each distinct response [chain, draw, observation]
+    distributions: list[np.ndarray]  # at fewer draws still [sample, cell, term]
+
+
+class Inference(NamedTuple):
+    name: str
+    settings: Settings  # with the target ESS and the precision that were used
+    device: Device
+    main: Sampled
+    prior: Sampled  # given the calibration tasks alone
+    evidence: Evidence  # of the main tasks, given the calibration tasks
+    pointwise: Pointwise
+    phi_nodes: int | None
+    quadrature_error: float
+    notices: list[str]
+    seconds: dict[str, float]

@@ -1,0 +1,41 @@
+"""The model's predictions and log likelihoods at the draws, for as many draws as a result has room for."""
+
+import numpy as np
+
+from fitting.inference.target import Target
+from fitting.pipeline.inference import Pointwise
+from fitting.pipeline.quadrature import describe
+from fitting.study import Study
+
+# Cells keep about this many numbers, from evenly spaced draws.
+POINTWISE_NUMBERS, POINTWISE_DRAWS = 8_000_000, (100, 4000)
+DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS = 2_000_000, (200, 2000)
+_NUMBERS_AT_ONCE = 8_000_000
+
+
+def pointwise(study: Study, target: Target, pooled: np.ndarray) -> Pointwise:
+    """From the pooled positions [chain, draw, coordinate]."""
+    chains, length, dimension = pooled.shape
+    tasks = list(study.counted.values())
+    observations = sum(int(np.count_nonzero(each.counts)) for each in tasks)
+    draws = np.arange(0, length, _stride(chains * length, observations, POINTWISE_NUMBERS, POINTWISE_DRAWS))
+    positions = pooled[:, draws].reshape(-1, dimension)
+
+    width = sum(each.data.statistics.size for each in tasks)
+    every = _stride(len(positions), width, DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS)
+    terms_a_draw = max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in tasks))
+    at_once, parts = max(8, _NUMBERS_AT_ONCE // terms_a_draw), []
+    for start in range(0, len(positions), at_once):
+        described = describe(target, positions[start : start + at_once])
+        part = [described.log_prior]
+        for each, terms, distribution in zip(tasks, described.terms, described.distributions, strict=True):
+            part.append(each.log_likelihoods(terms, np.flatnonzero(each.counts)))
+            part.append(distribution[-start % every :: every, each.cell_rows].astype(np.float32))
+        parts.append(part)
+    log_prior, *by_task = map(np.concatenate, zip(*parts, strict=True))
+    log_likelihoods = [each.reshape(chains, len(draws), -1) for each in by_task[::2]]
+    return Pointwise(draws, log_prior.reshape(chains, -1), log_likelihoods, by_task[1::2])
+
+
+def _stride(draws: int, numbers_a_draw: int, budget: int, limits: tuple[int, int]) -> int:
+    return max(1, round(draws / np.clip(budget // numbers_a_draw, *limits)))
