@@ -20,7 +20,8 @@ import fitting
 import rsa_jax as rsa
 from experiments import common
 from fitting.batch.engine import run_many
-from fitting.pipeline import Inference
+from fitting.inference.checks import problems
+from fitting.pipeline import infer
 from fitting.results.tidy import element_names
 from fitting.results.variables import element_index
 from fitting.runtime import make_runner
@@ -52,17 +53,19 @@ def check(study, precision):
     error = np.abs(listener - list(known["L1_state"].values())).max()
     settings = fitting.Settings(precision=precision, lanes=4)
     with make_runner(settings) as runner:
-        inference = Inference(study, settings, runner).run()
+        inference = infer(study, settings, runner)
     names = element_names(
         element_index(study.layout, {each.name: study.layout.dims[each.name] for each in study.model.variables}).assign(
             mean=0
         )
     )
-    mode = inference.main.posterior.modes[0]
-    means, sds = common.deviations(pd.DataFrame(mode.values.reshape(-1, len(names)), columns=names), common.REFERENCE_A)
+    region = inference.main.posterior.regions[0]
+    means, sds = common.deviations(
+        pd.DataFrame(region.values.reshape(-1, len(names)), columns=names), common.REFERENCE_A
+    )
     off = abs(inference.evidence.log - common.EVIDENCE_A)
     assert error < (1e-9 if precision == "float64" else 1e-4) and means.max() < 0.25 and sds.max() < 0.15 and off < 0.5
-    assert not inference.main.posterior.problems(1000)
+    assert not problems(inference.main.posterior, 1000)
     return f"off by: chapter {error:.1g}, means {means.max():.2f} sd, sds {sds.max():.0%}, evidence {off:.2f}"
 
 
@@ -109,7 +112,7 @@ def batch(study, fits, device):
 
     def work(runner, at):
         copy = study.with_trials({"production": read_table(copies[at], [])})
-        return not Inference(copy, settings, runner, str(at)).run().main.posterior.problems(1000)
+        return not problems(infer(copy, settings, runner, str(at)).main.posterior, 1000)
 
     return f"{sum(run_many(work, range(fits), settings, progress=False))} converged"
 

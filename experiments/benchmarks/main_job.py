@@ -1,10 +1,12 @@
-"""Fit A beside plain NumPyro: whole processes, in turn, over five seeds.
+"""Fit A beside plain NumPyro and nutpie: whole processes, in turn, over five seeds.
 
 usage: python -m experiments.benchmarks.main_job
-It needs the baseline, plain_numpyro.py, in $RSA_JAX_SHARED/baselines.
+It needs plain_numpyro.py and plain_nutpie.py in $RSA_JAX_SHARED/baselines. nutpie needs NumPy below 2.4, so it runs
+only if $NUTPIE_PYTHON names the Python of an environment with pymc, nutpie and arviz.
 """
 
 import json
+import os
 import re
 import sys
 import tempfile
@@ -62,6 +64,15 @@ def a_million_rows():
         ]
 
 
+def nutpie_ess_a_second(seed):
+    """Of warm-up and sampling, started at the true peak so that no chain is lost to the decoy."""
+    if not (python := os.environ.get("NUTPIE_PYTHON")):
+        return float("nan")
+    output = common.timed(python, BASELINE.with_name("plain_nutpie.py"), seed, "lucky").output
+    seconds, ess = re.search(r"([\d.]+) s sampling, min ESS (\d+)", output).groups()
+    return float(ess) / float(seconds)
+
+
 def main():
     rows = []
     for seed in range(5):
@@ -87,16 +98,15 @@ def main():
                 ours(common.study_with(common.resampled(1, seed), folder), seed),
                 ours(common.STUDY_A, seed + 5),
             )
-            ess = json.loads((folder / "fit/run.json").read_text())["min_ess_bulk"]
-            lucky = common.timed(sys.executable, BASELINE, seed, 1000, "lucky")
+            run = json.loads((folder / "fit/run.json").read_text())
         rows.append({
             "baseline s": plain.seconds,
             "baseline R-hat": float(re.search(r"R-hat ([\d.]+)", plain.output)[1]),
             "first s": first.seconds,
             "new seed s": later.seconds,
             "new counts s": counts.seconds,
-            "ESS/s": ess / later.seconds,
-            "lucky ESS/s": float(re.search(r"min ESS (\d+)", lucky.output)[1]) / lucky.seconds,
+            "ESS/s": run["min_ess_bulk"] / (run["timings"]["calibration"] + run["timings"]["posterior"]),
+            "nutpie ESS/s": nutpie_ess_a_second(seed),
             "peak GB": first.peak_gb,
         })  # fmt: skip
     table = pd.DataFrame(rows)
@@ -106,7 +116,7 @@ def main():
         print(f"{column}: {median['baseline s'] / median[column]:.1f}×")
     print(f"--help: {common.timed(*common.RSA_JAX, '--help').seconds:.2f} s; a million trials: {a_million_rows()}")
     microseconds = gradients()
-    print(f"ESS/s: {median['ESS/s'] / median['lucky ESS/s']:.1f}×")
+    print(f"ESS a second of sampling, against nutpie: {median['ESS/s'] / median['nutpie ESS/s']:.1f}×")
     print(f"gradient, µs: {microseconds}: {microseconds['baseline'] / microseconds['ours']:.1f}×")
 
 

@@ -13,6 +13,8 @@ import scipy.linalg
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
+from fitting.inference.programs import COMPILER_OPTIONS
+
 # The first element of each is restrained, on a log scale: lowest value, highest value, rungs.
 LADDERS = {"alpha": (3.0, 19.0, 18), "lambda": (0.25, 12.0, 20), "phi": (0.25, 0.9, 10)}
 WARMUP_SWEEPS = (100, 100, 200, 200, 400, 500, 500, 500)
@@ -24,16 +26,11 @@ KEPT_STATES = 100_000
 class Reference(NamedTuple):
     values: np.ndarray  # [state, population parameter]
     weights: np.ndarray
-    sweep: np.ndarray
 
 
-def umbrella_posterior(study, sweeps=10_000, steps=16, ladders=LADDERS, nodes=64, seed=0):
-    with jax.enable_x64(True):
-        return _umbrella_posterior(study, sweeps, steps, ladders, nodes, seed)
-
-
-def _umbrella_posterior(study, sweeps, steps, ladders, nodes, seed):
-    model, data = study.model, study.data.with_phi_nodes(nodes)
+@jax.enable_x64(True)
+def umbrella_posterior(study, sweeps=10_000, steps=16, ladders=LADDERS, seed=0):
+    model, data = study.model, study.data
     names = [variable.name for variable in model.variables if variable.name in ladders]
     rungs = [np.linspace(*np.log(ladders[name][:2]), ladders[name][2]) for name in names]
     centres = np.concatenate(rungs)
@@ -82,7 +79,7 @@ def _umbrella_posterior(study, sweeps, steps, ladders, nodes, seed):
         step_sizes = step_sizes * jnp.exp(rate * (acceptance - ACCEPTANCE))
         return (positions[holder], factors, step_sizes, rate), (positions, gradients, energies)
 
-    run = jax.jit(lambda carry, noise: jax.lax.scan(sweep, carry, noise), compiler_options=_FASTER)
+    run = jax.jit(lambda carry, noise: jax.lax.scan(sweep, carry, noise), compiler_options=COMPILER_OPTIONS["cpu"])
     rng = np.random.default_rng(seed)
 
     def advance(carry, length):
@@ -113,10 +110,7 @@ def _umbrella_posterior(study, sweeps, steps, ladders, nodes, seed):
     kept = slice(sweeps // 10, None, max(1, sweeps * count // KEPT_STATES))
     values = jax.jit(jax.vmap(lambda position: model.monitored(position, data)))(visited[kept].reshape(-1, dimension))
     weights = _mbar_weights(energies[kept].reshape(-1, count))
-    return Reference(np.asarray(values), weights, np.repeat(np.arange(sweeps)[kept], count))
-
-
-_FASTER = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+    return Reference(np.asarray(values), weights)
 
 
 def _factor(positions, gradients):

@@ -11,7 +11,6 @@ import queue
 import subprocess
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -81,7 +80,6 @@ def in_workers[T, R](
 
 def _serve() -> None:
     gc.set_threshold(100_000)
-    warnings.filterwarnings("ignore", "Error reading persistent compilation cache")  # another worker is writing it
     outgoing = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a user's model prints must not enter the channel
     work, at_once, precision, has_lanes, device, cache_folder = pickle.load(sys.stdin.buffer)

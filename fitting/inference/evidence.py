@@ -48,7 +48,8 @@ def mass(target: Target, region: Region, stone_length: int) -> Evidence:
     proposed = _proposed(target, proposal, PROPOSALS, region.territory)
     stone = region._replace(draws=region.draws.take(np.s_[:, half:]), kernel=early.kernel._replace(metric=proposal))
 
-    spans, power, ratios = [], 1.0, _log_ratios(stone.draws, proposal)
+    spans: list[Evidence] = []
+    power, ratios = 1.0, _log_ratios(stone.draws, proposal)
     while True:
         last = _span(power * ratios, power * proposed)
         if last.se <= WANTED_ERROR or not stone_length or len(spans) == MAX_STONES:

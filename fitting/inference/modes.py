@@ -7,11 +7,10 @@ import numpy as np
 
 from fitting.inference.peaks import Lead
 from fitting.inference.posterior import Mode, SampledRegion
+from fitting.inference.regions import has_valley
 from fitting.inference.search import arrivals
 
-VALLEY = 0.5  # of the lower side's density; a shallower dip is within a histogram's noise
-_DRAWS = 500  # of each chain, which is plenty for so few bins
-_BINS = 7  # from one region's median to the other's
+_DRAWS = 500  # of each chain, which is plenty for a histogram
 
 
 def find_modes(regions: Sequence[SampledRegion], leads: Sequence[frozenset[Lead]]) -> list[Mode]:
@@ -24,7 +23,7 @@ def find_modes(regions: Sequence[SampledRegion], leads: Sequence[frozenset[Lead]
     pooled, mode_of = np.concatenate(values), np.arange(len(regions))
     for one, other in itertools.combinations(range(len(regions)), 2):
         telling = np.flatnonzero(np.abs(centres[one] - centres[other]) > sds[one] + sds[other])
-        if not any(_valley(pooled[:, at], weights, centres[one][at], centres[other][at]) for at in telling):
+        if not any(has_valley(pooled[:, at], centres[one][at], centres[other][at], weights) for at in telling):
             mode_of[mode_of == mode_of[other]] = mode_of[one]
     modes = []
     for label in np.unique(mode_of):
@@ -33,9 +32,3 @@ def find_modes(regions: Sequence[SampledRegion], leads: Sequence[frozenset[Lead]
         weight = sum(regions[at].weight for at in members)
         modes.append(Mode(members, weight, arrivals(own), 1 + min((lead.round for lead in own), default=0)))
     return sorted(modes, key=lambda mode: -mode.weight)
-
-
-def _valley(values: np.ndarray, weights: np.ndarray, start: float, end: float) -> bool:
-    along = (values - start) / (end - start) * (_BINS - 1)
-    density, _ = np.histogram(along, _BINS, (-0.5, _BINS - 0.5), weights=weights)
-    return bool(density[1:-1].min() < VALLEY * min(density[0], density[-1]))

@@ -77,7 +77,7 @@ class PeakSearch:
     def could_matter(self, log_density: np.ndarray | float, log_mass: float) -> np.ndarray:
         """Beside `log_mass`, if a region as wide as the starts had this log density throughout."""
         log_volume = len(self.spread.mean) * np.log(START_WIDTHS[1]) / 2 - self.spread.log_peak()
-        return np.greater(log_density + log_volume, log_mass - MASS_MARGIN)
+        return np.asarray(log_density + log_volume > log_mass - MASS_MARGIN)
 
     def climb_from_hints(self, hints: Sequence[Gaussian]) -> None:
         """`hints` are the peaks of a similar density."""
@@ -85,12 +85,12 @@ class PeakSearch:
             if peak := self._polish(hint, 0):
                 peak.lead.arrivals += 1
 
-    def climb_from_starts(self, search_round: int) -> None:
+    def climb_from_starts(self, search_round: int, max_starts: int = MAX_STARTS) -> None:
         rng = self.target.rng("starts", search_round)
         gradients = self._climb_from_starts(MIN_STARTS, rng, search_round)
         affordable = int(MIN_STARTS * GRADIENTS_A_ROUND / gradients) // STARTS_A_CHUNK * STARTS_A_CHUNK
-        if affordable > MIN_STARTS:
-            self._climb_from_starts(min(affordable, MAX_STARTS) - MIN_STARTS, rng, search_round)
+        if (more := min(affordable, max_starts) - MIN_STARTS) > 0:
+            self._climb_from_starts(more, rng, search_round)
         if not self.peaks:
             raise NoFiniteDensityError
 

@@ -18,7 +18,7 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_backend_optimization_level": 2,
         "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_parallel_codegen_split_count": 4,
         "xla_cpu_prefer_vector_width": 512,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     },
@@ -50,6 +50,17 @@ def shapes_of(tree: Any) -> Any:
     return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
 
 
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    """The options only add speed, so any that this XLA refuses is left out."""
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        accepted = {name: value for name, value in options.items() if name not in str(error)}
+        if accepted == options:
+            raise
+        return _compile(lowered, accepted)
+
+
 class Programs:
     """Runs `stage(data, item)`; with `lockstep`, for each row of its inputs. NumPy goes in and comes out."""
 
@@ -68,8 +79,8 @@ class Programs:
         if program is mine:
             try:
                 with numerics(self.precision):
-                    options = COMPILER_OPTIONS.get(self.devices[0].platform)
-                    mine.set_result(self.jitted(stage).lower(data, item).compile(options))
+                    options = COMPILER_OPTIONS.get(self.devices[0].platform, {})
+                    mine.set_result(_compile(self.jitted(stage).lower(data, item), options))
             except BaseException as error:
                 del _compiled[key]
                 mine.set_exception(error)

@@ -19,6 +19,8 @@ MACRO_STEPS_A_DRAW = 7
 MAX_LEAPFROGS = 32  # in a macro step. With more, one stiff spot has too many of them halved
 # Halfway from the Fisher metric to the covariance gave the most ESS a gradient on curved ridges.
 KERNEL_WIDENING = 0.5
+VALLEY = 0.5  # of the lower side's density; a shallower dip is within a histogram's noise
+_BINS = 7  # across a valley
 _DRAWS_FOR_A_METRIC = 100  # as many as a trial has
 _MAX_METRIC_DRAWS = 2000  # more cost time, and change the metric little
 _SEGMENTS = 10  # of a chain. Over each, all but the slowest directions average out
@@ -62,10 +64,7 @@ class Region(NamedTuple):
         return ((low <= medians) & (medians <= high)).all(1)
 
     def covers(self, other: "Region") -> bool:
-        return bool(self.spans([other.draws])[0]) and self.overlaps(other)
-
-    def overlaps(self, other: "Region") -> bool:
-        return not _apart(self.draws.flat(), other.draws.flat())
+        return bool(self.spans([other.draws])[0]) and not _apart(self.draws.flat(), other.draws.flat())
 
     def by_place(self) -> list["Region"]:
         """A region for each group of its chains, where they have gone separate ways."""
@@ -84,7 +83,7 @@ class Region(NamedTuple):
         inside = territory.unpadded().contains(draws.position)
         return self._replace(territory=territory, draws=self.draws if inside.all() else draws.take(inside).take(None))
 
-    def split(self) -> list["Region"]:
+    def split(self, *, only_at_a_valley: bool) -> list["Region"]:
         """In two, across the direction in which its chains move slowest; or none, if it cannot be."""
         chains, length = self.draws.log_density.shape
         if not (self.territory and self.territory.can_cut and length >= _SEGMENTS):
@@ -98,11 +97,20 @@ class Region(NamedTuple):
         at = int(between.argmax())
         if min(below[at], below[::-1][at]) < _DRAWS_FOR_A_METRIC:
             return []
+        if only_at_a_valley and not has_valley(scores, np.median(scores[: at + 1]), np.median(scores[at + 1 :])):
+            return []
         halves = [self.within(self.territory.cut(side * normal, side * scores[at : at + 2].mean())) for side in (1, -1)]
         shares = [half.draws.log_density.size / self.draws.log_density.size for half in halves]
         return [
             half._replace(log_mass=self.log_mass + np.log(share)) for half, share in zip(halves, shares, strict=True)
         ]
+
+
+def has_valley(values: np.ndarray, start: float, end: float, weights: np.ndarray | None = None) -> bool:
+    """Whether the histogram of `values` dips clearly between two of them."""
+    along = (values - start) / (end - start) * (_BINS - 1)
+    density, _ = np.histogram(along, _BINS, (-0.5, _BINS - 0.5), weights=weights)
+    return bool(density[1:-1].min() < VALLEY * min(density[0], density[-1]))
 
 
 def _with_log_density(draws: Draws) -> np.ndarray:

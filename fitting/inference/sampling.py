@@ -19,11 +19,12 @@ from fitting.settings import DEFAULT_ESS, Settings
 
 FIRST_DRAWS = 500  # a chain; the fewest that give usable diagnostics
 LIGHT, LIGHT_DRAWS = 3.0, 250  # a region this many nats under the heaviest supplies few of the pooled draws
-CHEAP_GRADIENTS = 100_000  # take less time than importing JAX, so they are spent even if fewer would do
+CHEAP_GRADIENTS = 70_000  # take less time than importing JAX, so they are spent even if fewer would do
 GRADIENTS_A_DRAW = 300  # with `max_draws`, this sets the budget. A steep speaker needs about as many
 MIN_GROWTH, MAX_GROWTH = 1.2, 3  # of a chain between checks: less seldom mends R-hat, and a low ESS is uncertain
 MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
-SLOW = 0.025  # ESS a draw, below which chains are seldom crossing some barrier
+# ESS a draw, below which a region is split: wherever it is slowest, or if there is a valley there.
+VERY_SLOW, SLOW = 0.025, 0.1
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
 # These cover the small differences between estimators, so that ArviZ agrees with the verdict.
@@ -99,7 +100,7 @@ class _Sampler:
             wanted = growth[number] * region.length
             if self._is_rough(posterior, region, stratum):
                 lengths |= self._restart_with_smaller_steps(stratum)
-            elif self._is_slow(region, wanted) and (halves := stratum.region.split()):
+            elif halves := self._halves_if_slow(region, stratum, wanted):
                 lengths |= self._split(stratum, halves)
             elif more := self._affordable(region, wanted, self.budget * max(region.weight, 1 / len(strata))):
                 if more > region.length:  # these draws know the slow directions better than the warm-up did
@@ -123,15 +124,17 @@ class _Sampler:
         self.strata.remove(stratum)
         return self.begin([region._replace(target_acceptance=1 - (1 - region.target_acceptance) / 3)])
 
-    def _is_slow(self, region: SampledRegion, wanted: float) -> bool:
+    def _halves_if_slow(self, region: SampledRegion, stratum: Stratum, wanted: float) -> list[Region]:
         chains, length, dimension = region.draws.position.shape
-        return (
-            checks.worth(region.diagnostics) < SLOW * chains * length
+        efficiency = checks.worth(region.diagnostics) / (chains * length)
+        worth_splitting = (
+            efficiency < SLOW
             and wanted > 2 * length
             and dimension <= DENSE_UP_TO  # or the halves could not be weighed well enough
             and self.budget > region.draws.gradients.sum()
             and length + LIGHT_DRAWS <= self.settings.max_draws
         )
+        return stratum.region.split(only_at_a_valley=efficiency > VERY_SLOW) if worth_splitting else []
 
     def _split(self, stratum: Stratum, halves: list[Region]) -> dict[Stratum, int]:
         self.strata.remove(stratum)

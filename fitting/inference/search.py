@@ -12,8 +12,7 @@ import numpy as np
 from fitting.inference.evidence import log_mass_ceiling, rough_mass
 from fitting.inference.excursions import excursions
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.merging import merged
-from fitting.inference.peaks import MAX_ORIGINS, Lead, PeakSearch
+from fitting.inference.peaks import MAX_ORIGINS, MAX_STARTS, MIN_STARTS, Lead, PeakSearch
 from fitting.inference.regions import Region
 from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
@@ -60,7 +59,7 @@ def search(
     for search_round in range(MAX_ROUNDS):
         here = target.named("round", search_round)
         target.progress(f"searching for modes: round {search_round + 1}")
-        peaks.climb_from_starts(search_round)
+        peaks.climb_from_starts(search_round, MAX_STARTS if thorough else MIN_STARTS)
         thorough = thorough or len(peaks.peaks) > 1
         if thorough:
             peaks.climb_held(search_round)
@@ -79,7 +78,6 @@ def search(
         nothing_new = all(min(lead.round for lead in region.leads) < search_round for region in survey.regions)
         if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
             break
-    survey.regions = merged(target.named("merging"), survey.regions, chains)
     effort = Effort(search_round + 1, peaks.starts, peaks.held_climbs, excursions_made, survey.share_left_out)
     return Found(survey.regions[:MAX_CELLS], [peak.gaussian for peak in peaks.peaks[:MAX_PEAKS_TRIED]], effort)
 

@@ -135,9 +135,10 @@ def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
 
 def _compile(job: _Job, study: Study) -> None:
     target, dimension = _target(job, study), study.model.dimension
+    # This one needs no gradient, so it compiles while the others are still being traced.
+    quadrature.finer(target).prepare_apply(Method(study.model, "describe"), dimension)
     target.prepare(dimension)
     target.prepare_apply(Method(study.model, "monitored"), dimension)
-    quadrature.finer(target).prepare_apply(Method(study.model, "describe"), dimension)
 
 
 def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, calibration: bool) -> _Explored:

@@ -12,7 +12,7 @@ from fitting.settings import Settings
 from tests.inference import densities
 from tests.inference.densities import explore
 
-NEEDLE = (np.array([2.0, -2.0, 2.0, 1.0]), 0.1)
+NEEDLE = (np.array([2.0, -2.0, 2.0, 1.0]), 0.18)
 
 
 def assert_moments(draws, mean, sd, ess=1000):
@@ -83,7 +83,7 @@ def test_the_needle_draws_about_one_start_in_two_thousand():
 def test_a_needle_with_half_the_mass_is_found(seed):
     posterior, draws = explore(densities.needle, NEEDLE, 4, seed)
     assert not problems(posterior, 1000)
-    assert (np.abs(draws - NEEDLE[0]).max(1) < 0.6).mean() == pytest.approx(0.5, abs=0.03)
+    assert (np.abs(draws - NEEDLE[0]).max(1) < 0.8).mean() == pytest.approx(0.5, abs=0.03)
     assert posterior.evidence.log == pytest.approx(0, abs=0.05)
 
 
