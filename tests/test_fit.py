@@ -35,11 +35,13 @@ def test_the_same_seed_gives_the_same_draws_and_new_counts_compile_nothing(yoon,
     assert len(programs._compiled) == compiled
 
 
-def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon):
+def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon, monkeypatch):
     assert_is_fit_a(fitting.fit(yoon, precision="float32", progress=False))
     tables = {
         name: pd.read_csv(ROOT / f"data/yoon2020/{name}_counts.csv").eval("count = count * 4000") for name in yoon.tasks
     }
+    # float32's rounding hides the error of 64 nodes at these counts, so both are given the 128 that float64 takes.
+    monkeypatch.setattr(study_module, "PHI_NODES", 128)
     large = fitting.Study.load(common.STUDY_A, tables=tables)
     single, double = (fitting.fit(large, precision=each, progress=False) for each in ("float32", "float64"))
     assert single.trusted and double.trusted

@@ -25,6 +25,7 @@ HELD_STEPS = 60  # the rest need only reach the new basin, not its top
 MAX_ORIGINS = 4
 MAX_EXAMINED = 12
 MAX_POLISHES = 4
+MAX_HINTS = 10
 MAX_WIDENING = 10.0  # at each polish, where the density is flat
 MASS_MARGIN = 20.0  # in nats. Laplace's approximation has misjudged one RSA mode against another by 12
 
@@ -79,11 +80,11 @@ class PeakSearch:
         log_volume = len(self.spread.mean) * np.log(START_WIDTHS[1]) / 2 - self.spread.log_peak()
         return np.asarray(log_density + log_volume > log_mass - MASS_MARGIN)
 
-    def climb_from_hints(self, hints: Sequence[Gaussian]) -> None:
-        """`hints` are the peaks of a similar density."""
+    def climb_from_hints(self, hints: Sequence[Peak]) -> None:
+        """`hints` are the peaks of a similar density. What arrived at one counts for the peak that it leads to."""
         for hint in hints:
-            if peak := self._polish(hint, 0):
-                peak.lead.arrivals += 1
+            if peak := self._polish(hint.gaussian, 0):
+                peak.lead.arrivals += hint.lead.arrivals
 
     def climb_from_starts(self, search_round: int, max_starts: int = MAX_STARTS) -> None:
         rng = self.target.rng("starts", search_round)
@@ -161,13 +162,14 @@ class PeakSearch:
         return new
 
 
-def quick_peaks(target: Target, spread: Gaussian, hints: Sequence[Gaussian] = ()) -> list[Peak]:
-    """From one round of climbs; heaviest first."""
+def quick_peaks(target: Target, spread: Gaussian, rounds: int, hints: Sequence[Peak] = ()) -> list[Peak]:
+    """The heaviest, from climbs alone, to serve as hints."""
     search = PeakSearch(target, spread)
     search.climb_from_hints(hints)
-    search.climb_from_starts(0)
-    search.climb_held(0)
-    return search.peaks
+    for search_round in range(rounds):
+        search.climb_from_starts(search_round)
+        search.climb_held(search_round)
+    return search.peaks[:MAX_HINTS]
 
 
 def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:

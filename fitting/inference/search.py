@@ -12,7 +12,7 @@ import numpy as np
 from fitting.inference.evidence import log_mass_ceiling, rough_mass
 from fitting.inference.excursions import excursions
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.peaks import MAX_ORIGINS, MAX_STARTS, MIN_STARTS, Lead, PeakSearch
+from fitting.inference.peaks import MAX_HINTS, MAX_ORIGINS, MAX_STARTS, MIN_STARTS, Lead, Peak, PeakSearch
 from fitting.inference.regions import Region
 from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
@@ -40,7 +40,7 @@ class Effort(NamedTuple):
 
 class Found(NamedTuple):
     regions: list[Region]  # warmed up; heaviest first
-    peaks: list[Gaussian]  # the heaviest, as hints for a similar density
+    peaks: list[Peak]  # the heaviest, as hints for a similar density
     effort: Effort
 
 
@@ -49,7 +49,7 @@ def arrivals(leads: frozenset[Lead]) -> int:
 
 
 def search(
-    target: Target, spread: Gaussian, chains: int, hints: Sequence[Gaussian] = (), *, thorough: bool = True
+    target: Target, spread: Gaussian, chains: int, hints: Sequence[Peak] = (), *, thorough: bool = True
 ) -> Found:
     """Unless `thorough`, a first round of starts that all reach one peak ends it."""
     peaks, survey = PeakSearch(target, spread), Survey(chains)
@@ -79,7 +79,7 @@ def search(
         if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
             break
     effort = Effort(search_round + 1, peaks.starts, peaks.held_climbs, excursions_made, survey.share_left_out)
-    return Found(survey.regions[:MAX_CELLS], [peak.gaussian for peak in peaks.peaks[:MAX_PEAKS_TRIED]], effort)
+    return Found(survey.regions[:MAX_CELLS], peaks.peaks[:MAX_HINTS], effort)
 
 
 def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.peaks import quick_peaks
+from fitting.inference.peaks import Peak, quick_peaks
 from fitting.inference.target import Target
 from fitting.pipeline.quadrature import describe
 
@@ -22,14 +22,14 @@ def centred(target: Target, near: Gaussian) -> Target:
     return target.with_data(target.data._replace(tasks=tasks)).with_rounding(near)
 
 
-def centred_at_a_peak(target: Target, spread: Gaussian, hints: list[Gaussian]) -> tuple[Target, list[Gaussian]]:
-    """The target, and the hints with the peak that it is centred on."""
+def centred_at_a_peak(target: Target, spread: Gaussian, hints: list[Peak]) -> tuple[Target, list[Peak]]:
+    """The target, and the peaks that were found on the way, as further hints."""
     if target.runner.precision != "float32":
         return target, hints
-    for _ in range(_MAX_CENTRINGS):
-        peak = quick_peaks(target.named("centring"), spread, hints)[0]
-        target, hints = centred(target, peak.gaussian), [*hints, peak.gaussian]
-        if abs(peak.height) < _TOO_LARGE:
+    for attempt in range(_MAX_CENTRINGS):
+        hints = quick_peaks(target.named("centring", attempt), spread, 1, hints)
+        target = centred(target, hints[0].gaussian)
+        if abs(hints[0].height) < _TOO_LARGE:
             break
     return target, hints
 

@@ -151,7 +151,7 @@ def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, calibr
     found = search(target, spread, chains, hints, thorough=not calibration)
     while quadrature.misleads_the_search(target, found):
         target = quadrature.finer(target)
-        found = search(target, spread, chains, [*hints, *found.peaks], thorough=not calibration)
+        found = search(target.named("finer"), spread, chains, found.peaks, thorough=not calibration)
     if study.has_effects:
         full = quadrature.with_nodes(_target(job, study, calibration=calibration), target.data.phi_nodes)
         target, found = with_effects(study, full.named("effects"), found, chains)

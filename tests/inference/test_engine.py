@@ -12,7 +12,7 @@ from fitting.settings import Settings
 from tests.inference import densities
 from tests.inference.densities import explore
 
-NEEDLE = (np.array([2.0, -2.0, 2.0, 1.0]), 0.18)
+NEEDLE = (np.array([2.0, -2.0, 2.0, 1.0]), 0.16)
 
 
 def assert_moments(draws, mean, sd, ess=1000):

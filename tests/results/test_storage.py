@@ -43,7 +43,7 @@ def test_format_version_1_opens_whole():
     assert fitting.compare([VERSION_1])["r2"][0] > 0.8
     assert len(fitting.predict(fit, "S1")) == 50
     assert "phi[friend]" in fitting.report(fit)
-    assert fit.run["regions"] == fit.run["modes"] and fit.verdict == fit.headline
+    assert fit.run["regions"] == fit.run["modes"] and fit.verdict.startswith(fit.headline) and not fit.corroboration
 
 
 def test_an_earlier_result_is_replaced_only_if_asked_and_other_files_stay(feedback_fit, tmp_path):
