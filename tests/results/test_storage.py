@@ -9,7 +9,7 @@ import pytest
 import fitting
 from fitting import Fit, InputError
 
-VERSION_1 = Path(__file__).parent.parent / "fixtures" / "format_1"
+FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
 def test_a_result_loads_back_whole_and_opens_in_arviz(fit_a, tmp_path):
@@ -36,14 +36,17 @@ def test_columns_that_the_model_does_not_read_are_not_stored(feedback, tmp_path)
     assert Fit.load(tmp_path / "fit").study.model == study.model
 
 
-def test_format_version_1_opens_whole():
-    fit = Fit.load(VERSION_1)
-    assert fit.run["format_version"] == 1
-    assert fit.summary["mean"].to_numpy() == pytest.approx(pd.read_csv(VERSION_1 / "summary.csv")["mean"].to_numpy())
-    assert fitting.compare([VERSION_1])["r2"][0] > 0.8
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_opens_whole(version):
+    folder = FIXTURES / f"format_{version}"
+    fit = Fit.load(folder)
+    assert fit.run["format_version"] == version
+    assert fit.summary["mean"].to_numpy() == pytest.approx(pd.read_csv(folder / "summary.csv")["mean"].to_numpy())
+    assert fitting.compare([folder])["r2"][0] > 0.8
     assert len(fitting.predict(fit, "S1")) == 50
     assert "phi[friend]" in fitting.report(fit)
-    assert fit.run["regions"] == fit.run["modes"] and fit.verdict.startswith(fit.headline) and not fit.corroboration
+    assert fit.run["regions"][0]["draws"] == 50
+    assert ("The search reached" in fit.verdict) == (version > 1)
 
 
 def test_an_earlier_result_is_replaced_only_if_asked_and_other_files_stay(feedback_fit, tmp_path):
