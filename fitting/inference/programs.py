@@ -18,7 +18,7 @@ COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {
         "xla_backend_optimization_level": 2,
         "xla_cpu_experimental_ynn_fusion_type": "",
-        "xla_cpu_parallel_codegen_split_count": 4,
+        "xla_cpu_parallel_codegen_split_count": 1,
         "xla_cpu_prefer_vector_width": 512,
         "xla_disable_hlo_passes": "tree_reduction_rewriter",
     },
