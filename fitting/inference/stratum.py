@@ -15,9 +15,8 @@ from fitting.inference.regions import Region
 from fitting.inference.target import ChainRun, Target
 
 REWEIGH_AFTER = 1.5  # times the draws. Fewer would hardly lower the error
-STONE_SHARE = 0.2  # of the length, for each stepping stone. Together they then cost a fifth of what the draws did
+STONE_SHARE = 0.2  # of the length, for each stepping stone. Together they cost about a quarter of what the draws did
 MIN_LENGTH_FOR_STONES = 250  # shorter chains could not follow a ridge anyway
-
 MAX_STONE_LENGTH = 500  # gives an error of about 0.1 nats on the steepest ridges
 
 
@@ -78,8 +77,9 @@ class Stratum:
         if self.length >= REWEIGH_AFTER * self._weighed_at:
             # In many dimensions no Gaussian is close, and the few stones that are affordable would not span the gap.
             dense = self.region.draws.position.shape[-1] <= DENSE_UP_TO
-            stone_length = min(int(STONE_SHARE * self.length), MAX_STONE_LENGTH)
-            stone_length *= dense and self.length >= MIN_LENGTH_FOR_STONES
+            stone_length = 0
+            if dense and self.length >= MIN_LENGTH_FOR_STONES:
+                stone_length = min(int(STONE_SHARE * self.length), MAX_STONE_LENGTH)
             found = mass(self.target.named("mass", self.length), self.region, stone_length)
             self._mass, self._weighed_at = found._replace(log=found.log + log_mean_exp(self._log_weights)), self.length
         return self._mass
