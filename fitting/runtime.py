@@ -13,7 +13,7 @@ from fitting.inference.runner import Device, Runner
 from fitting.settings import Settings
 
 FITS_TO_REPAY_AN_ACCELERATOR = 256
-MAX_LANES_A_DEVICE = 2048
+MIN_LANES, MAX_LANES_A_DEVICE = 32, 4096  # with fewer, one fit's climbs would queue
 
 
 def find_devices(settings: Settings, fits: int = 1) -> list[Any]:
@@ -28,22 +28,22 @@ def find_devices(settings: Settings, fits: int = 1) -> list[Any]:
         ) from None
 
 
-def lanes_for(settings: Settings, fits: int) -> int:
+def _lanes_for(settings: Settings, fits: int) -> int:
     """0 if nothing runs in lockstep."""
     devices = find_devices(settings, fits)
     if settings.lanes or devices[0].platform == "cpu":
         return settings.lanes or 0
-    return min(1 << (settings.chains * fits - 1).bit_length(), MAX_LANES_A_DEVICE * len(devices))
+    return min(max(1 << (settings.chains * fits - 1).bit_length(), MIN_LANES), MAX_LANES_A_DEVICE * len(devices))
 
 
 @contextlib.contextmanager
 def make_runner(settings: Settings, fits: int = 1) -> Iterator[Runner]:
-    devices, width = find_devices(settings, fits), lanes_for(settings, fits)
+    devices, width = find_devices(settings, fits), _lanes_for(settings, fits)
     precision = settings.precision or ("float32" if devices[0].platform == "tpu" else "float64")
     device = Device(devices[0].platform, devices[0].device_kind, len(devices) if width else 1)
     with (
         threadpool_limits(1, "blas"),  # its idle threads spin on the cores that chains need
-        Lanes(devices, precision, width) as lanes,
-        Runner(precision, lanes.map if width else None, device) as runner,
+        Lanes(devices, precision, width) if width else contextlib.nullcontext() as lanes,
+        Runner(precision, lanes, device) as runner,
     ):
         yield runner

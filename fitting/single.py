@@ -6,12 +6,11 @@ from typing import Any
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
-from fitting.inference.runner import Runner
 from fitting.models.numpyro_model import as_numpyro
 from fitting.pipeline import infer
-from fitting.progress import Progress, shown
+from fitting.progress import shown
 from fitting.results import Fit
-from fitting.results.assemble import assemble
+from fitting.results.assemble import as_fit
 from fitting.runtime import make_runner
 from fitting.settings import Settings
 from fitting.study import Study
@@ -27,17 +26,14 @@ def as_settings(options: dict[str, Any]) -> Settings:
     return Settings(**options)
 
 
-def fit_on(runner: Runner, study: Study, settings: Settings, name: str = "", progress: Progress | None = None) -> Fit:
-    return assemble(infer(study, settings, runner, name, progress))
-
-
 def fit(study: Study | PathLike, *, progress: bool = True, **settings: Any) -> Fit:
     """The posterior of a study. `settings` are the fields of `Settings`: seed, chains, draws, target_ess, and so on."""
     chosen = as_settings(settings)
     use_compilation_cache()
     study = as_study(study)
     with make_runner(chosen) as runner, shown(progress) as display:
-        return fit_on(runner, study, chosen, progress=display)
+        inference = runner.run(infer(study, chosen, runner, progress=display))
+    return as_fit(inference)
 
 
 def numpyro_model(study: Study | PathLike) -> Callable[..., None]:

@@ -8,7 +8,6 @@ differ by over 0.5.
 
 import itertools
 import sys
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,9 @@ import numpy as np
 import fitting
 from experiments.checks import cases
 from fitting.analysis.contrasts import element_draws
-from fitting.batch.engine import run_many
-from fitting.single import fit_on
+from fitting.batch.engine import Work, run_many
+from fitting.pipeline import infer
+from fitting.results.assemble import as_fit
 
 MAX_OUTSIDE, MAX_EVIDENCE_GAP, MAX_SHORTFALL = 0.03, 0.5, 0.3
 # The best log evidence that was known for each.
@@ -54,13 +54,15 @@ def disagree(one, other):
     return gap > MAX_EVIDENCE_GAP or max(outside(one, other), outside(other, one)) > MAX_OUTSIDE
 
 
-def outcomes(make, jobs):
-    def work(runner, job):
-        began, (case, seed) = time.perf_counter(), job
-        fit = fit_on(runner, make(case), fitting.Settings(seed=seed))
+def outcomes(make, jobs, **settings):
+    async def infer_one(runner, job):
+        return await infer(make(job[0]), fitting.Settings(seed=job[1]), runner, compact=True)
+
+    def outcome(job, inference):
+        (case, seed), fit = job, as_fit(inference)
         draws, run = element_draws(fit), fit.run
         print(
-            f"{case} seed {seed}: {time.perf_counter() - began:.0f} s, log evidence {fit.log_evidence:.2f} ± "
+            f"{case} seed {seed}: {sum(run['timings'].values()):.0f} s, log evidence {fit.log_evidence:.2f} ± "
             f"{run['log_evidence_se']:.2f}, modes {[round(mode['weight'], 2) for mode in run['modes']]}, "
             f"{len(run['regions'])} regions, {run['search']['rounds']} rounds",
             *run["verdict"]["problems"],
@@ -70,14 +72,17 @@ def outcomes(make, jobs):
         high_alpha = (draws["alpha"] > 8).mean() if "alpha" in draws else 0.0
         return fit.trusted, fit.log_evidence, draws.to_numpy(np.float32), high_alpha
 
-    return [Outcome(*each) for each in run_many(work, jobs, fitting.Settings(workers=2), progress=False)]
+    return [
+        Outcome(*each)
+        for each in run_many(Work(infer_one, outcome), jobs, fitting.Settings(**settings), progress=False)
+    ]
 
 
 def main(part, first=0, last=None):
     make, studies, seeds = PARTS[part]
     chosen = slice(int(first), last and int(last) + 1)
     studies, seeds = (studies, seeds[chosen]) if part == "hard" else (studies[chosen], seeds)
-    found = iter(outcomes(make, list(itertools.product(studies, seeds))))
+    found = iter(outcomes(make, list(itertools.product(studies, seeds)), workers=2))
     failed, disagreeing, gaps, shares = [], [], [0.0], [0.0]
     for case in studies:
         fits = [next(found) for _ in seeds]

@@ -15,9 +15,10 @@ import fitting
 from experiments import common
 from fitting.analysis.contrasts import element_draws
 from fitting.analysis.draws import distributions_at
-from fitting.batch.engine import run_many
+from fitting.batch.engine import Work, run_many
 from fitting.pages import COLOURS, plot_style
-from fitting.single import fit_on
+from fitting.pipeline import infer
+from fitting.results.assemble import as_fit
 from fitting.study.prepare import trial_counts
 
 THINNED = 99
@@ -28,15 +29,18 @@ def ranks(datasets, times):
     """Each quantity's rank among thinned draws, spread evenly over (0, 1). Failed fits are kept."""
     design, settings = fitting.Study.load(common.STUDY_A), fitting.Settings(target_ess=400)
 
-    def work(runner, dataset):
+    async def infer_one(runner, dataset):
         simulation = fitting.simulate(design, seed=[0, dataset])
         study = simulation.study
         counted = {
             name: table.with_column("count", (trial_counts(table) * times).astype(str))
             for name, table in study.trials.items()
         }
-        fit = fit_on(runner, study.with_trials(counted), settings, str(dataset))
-        at_truth = distributions_at(study, simulation.values)
+        return simulation, await infer(study.with_trials(counted), settings, runner, str(dataset))
+
+    def rank(dataset, outcome):
+        simulation, fit = outcome[0], as_fit(outcome[1])
+        at_truth = distributions_at(simulation.study, simulation.values)
         true_log_likelihood = sum(
             at_truth[name][0][task.cell, task.responses[:, 0].astype(int)] @ task.counts
             for name, task in fit.tasks.items()
@@ -56,7 +60,7 @@ def ranks(datasets, times):
         )
         return row | {"trusted": fit.trusted, "true alpha": simulation.values["alpha"].item()}
 
-    return pd.DataFrame(run_many(work, range(datasets), settings, progress=True))
+    return pd.DataFrame(run_many(Work(infer_one, rank), range(datasets), settings, progress=True))
 
 
 def judged(name, table):

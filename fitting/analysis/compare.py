@@ -10,7 +10,6 @@ import pandas as pd
 from fitting.analysis.checks import fitted, noise_ceiling, r_squared
 from fitting.errors import InputError
 from fitting.files import PathLike
-from fitting.inference.diagnostics import diagnose
 from fitting.models.responses import Choice
 from fitting.results import Fit
 from fitting.results.stored_task import StoredTask
@@ -51,7 +50,8 @@ def loo(fit: Fit) -> pd.DataFrame:
     tasks = main_tasks(fit)
     draws = fit.tree["posterior"].to_dataset().isel(draw=fit.tree["prior_density/draw"].to_numpy())
     values = np.concatenate([each.to_numpy().reshape(*each.shape[:2], -1) for each in draws.data_vars.values()], -1)
-    efficiency = np.nanmean(diagnose(values).ess_mean) / (values.shape[0] * values.shape[1])
+    sizes = array_stats.ess(values, chain_axis=0, draw_axis=1, method="mean")
+    efficiency = np.nanmean(sizes) / (values.shape[0] * values.shape[1])
     tables = []
     for task in tasks:
         # A trial whose likelihood is the same in every draw has no tail to smooth.

@@ -7,15 +7,19 @@ from typing import Any
 import pandas as pd
 
 from fitting.analysis.compare import compare
-from fitting.batch.engine import run_many
+from fitting.batch.engine import Work, run_many
 from fitting.batch.folder import Batch, BatchFolder
 from fitting.batch.jobs import BatchSource, Jobs, find_jobs
 from fitting.errors import InputError
 from fitting.files import PathLike, write_csv
 from fitting.inference.runner import Runner
+from fitting.pipeline import Inference, infer
+from fitting.results import Fit
+from fitting.results.assemble import assemble
+from fitting.results.netcdf import as_tree
 from fitting.runtime import find_devices
 from fitting.settings import Settings
-from fitting.single import as_settings, as_study, fit_on
+from fitting.single import as_settings, as_study
 from fitting.study import Study
 
 
@@ -48,6 +52,23 @@ def fit_batch(
 
     Finished fits are not redone. `shard=(i, n)` takes every nth fit from the ith, counting from 1.
     """
+    return _fit_batch(
+        source, out, True, each=each, shard=shard, overwrite=overwrite, report=report, progress=progress, **settings
+    )
+
+
+def _fit_batch(
+    source: BatchSource,
+    out: PathLike,
+    compact: bool,
+    *,
+    each: str | None = None,
+    shard: tuple[int, int] = (1, 1),
+    overwrite: bool = False,
+    report: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Batch:
     chosen, (index, shards) = as_settings(settings), shard
     if not 1 <= index <= shards:
         raise InputError(f"shard {index}/{shards}: the first number should be from 1 to the second.")
@@ -55,26 +76,37 @@ def fit_batch(
     jobs = find_jobs(source, each)
     folder = begin(jobs, out, chosen, overwrite=overwrite)
 
-    def work(runner: Runner, name: str) -> str | None:
-        """What went wrong, if anything."""
+    def failed(name: str, error: Exception) -> str:
+        message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        folder.record_error(name, message)
+        print(f"\nfit {name!r}: {message}", file=sys.stderr)
+        return message
+
+    async def fit(runner: Runner, name: str) -> Inference | str | None:
+        """Or what went wrong; or None, if another process has made it."""
         try:
-            with folder.locked(folder.folder(name).name):
-                if not folder.finished(name):
-                    fit = fit_on(runner, jobs[name](), chosen, name)
-                    fit.record(batch=folder.fits[name]["recipe"])
-                    fit.save(folder.folder(name), overwrite=overwrite, report=report)
+            return None if folder.finished(name) else await infer(jobs[name](), chosen, runner, name, compact=compact)
         except Exception as error:
-            if runner.closed:
-                raise
-            message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            folder.record_error(name, message)
-            print(f"\nfit {name!r}: {message}", file=sys.stderr)
-            return message
+            return failed(name, error)
+
+    def save(name: str, inference: Inference | str | None) -> str | None:
+        """What went wrong, if anything."""
+        if not isinstance(inference, Inference):
+            return inference
+        try:
+            result, path = assemble(inference, batch=folder.fits[name]["recipe"]), folder.folder(name)
+            with folder.locked(path.name):
+                if not folder.finished(name):
+                    result.save(path, overwrite=overwrite)
+                    if report:
+                        Fit(as_tree(result.groups), inference.main.study).write_report(path / "report.html")
+        except Exception as error:
+            return failed(name, error)
         return None
 
     mine = list(jobs)[index - 1 :: shards]
     waiting = [name for name in mine if not folder.finished(name)]
-    errors = run_many(work, waiting, chosen, progress, batch_size=len(mine)) if waiting else []
+    errors = run_many(Work(fit, save), waiting, chosen, progress, batch_size=len(mine)) if waiting else []
     return folder.gather(dict(zip(waiting, errors, strict=True)))
 
 
@@ -83,7 +115,7 @@ def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.D
     study = as_study(study)
     if not study.spec.variants:
         raise InputError(f"{study.name}: has no [variants.NAME] tables.")
-    fits = fit_batch(study, out, **options).fits
+    fits = _fit_batch(study, out, compact=False, **options).fits  # LOO gains from every draw
     for broken in fits[fits["status"] == "error"].itertuples():
         raise InputError(f"variant {broken.fit!r} could not be fitted: {broken.message}")
     table = compare({fit.fit: Path(out) / fit.folder for fit in fits.itertuples()})

@@ -1,19 +1,21 @@
 """The compiled climb: BFGS with a backtracking line search (Nocedal and Wright 2006, chapters 3, 6 and 7)."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fitting.inference.arrays import select
 from fitting.inference.gaussian import DENSE_UP_TO, Gaussian
-from fitting.inference.stages import LogDensity, value_and_gradient, whitened
+from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient, whitened
 
 _LBFGS_MEMORY = 40  # RSA posteriors have tens of stiff directions
 _ARMIJO = 1e-4  # the usual share of the promised gain that a step must deliver
 _LONGEST_STEP = 4.0  # in sds along any axis, so that a first step does not leap out of the basin
 _LEAST_GAIN = 1e-5  # in nats; the top is then far nearer than the peaks are wide
+_STEPS_IN_LOCKSTEP = 32  # between chances for a lane to take a new climb, which lasts about 150
 
 
 class _BfgsState(NamedTuple):
@@ -46,11 +48,17 @@ def _quasi_newton(dimension: int) -> Any:
     return optax.scale_by_lbfgs(_LBFGS_MEMORY)
 
 
-class ClimbInput(NamedTuple):
+class Terrain(NamedTuple):
+    """What climbs share."""
+
+    data: Any
     metric: Gaussian
-    starts: Any  # [climb, coordinate], whitened
-    held: Any  # for each climb, a whitened unit vector along which it may not move, or zeros
     max_steps: Any
+
+
+class Start(NamedTuple):
+    point: Any  # whitened
+    held: Any  # a whitened unit vector along which the climb may not move, or zeros
 
 
 class Climbed(NamedTuple):
@@ -71,52 +79,71 @@ class _Descent(NamedTuple):
     length: Any
     curvature: Any
     steps: Any
+    held: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Climb:
-    """Ascent from a chunk of starts.
+    """A `Walk` uphill from each start.
 
     Backtracking shares the one loop, and a climb of one step only evaluates, so the model compiles once for all three.
     """
 
     log_density: LogDensity
-    lockstep: bool
-    lanes_an_item = 8
+    rows_a_launch = 64  # these repay a launch, and still fill every core
+    lanes_a_chain = 2  # a fit has far more climbs than chains, but they are short
+    sizes = (1,)
 
-    def __call__(self, data: Any, item: ClimbInput) -> Climbed:
-        density = whitened(lambda position: value_and_gradient(self.log_density)(position, data), item.metric)
-        method = _quasi_newton(item.starts.shape[1])
+    def __call__(self, terrain: Terrain, starts: Start) -> Climbed:
+        density = self._density(terrain)
 
-        def step(now: _Descent, held: Array) -> _Descent:
-            trial = now.point + now.length * now.direction
-            height, uphill = density(trial)
-            value, gradient = -height, held * (held * uphill).sum() - uphill
+        def climb(start: Start) -> Climbed:
+            first = self.begin(terrain, start)
+            return self.end(lax.while_loop(partial(_worth_a_step, terrain), partial(_step, density), first))
 
-            def accept() -> _Descent:
-                update, curvature = method.update(gradient, now.curvature, trial)
-                slope = -(update * gradient).sum()
-                downhill = slope < 0  # false after a step across negative curvature
-                direction = jnp.where(downhill, -update, -gradient)
-                slope = jnp.where(downhill, slope, -(gradient**2).sum())
-                length = jnp.minimum(1.0, _LONGEST_STEP / jnp.abs(direction).max())
-                return _Descent(trial, value, gradient, direction, slope, length, curvature, now.steps + 1)
+        return lax.map(climb, starts)
 
-            def backtrack() -> _Descent:
-                return now._replace(length=now.length / 4, steps=now.steps + 1)
+    def begin(self, terrain: Terrain, start: Start) -> _Descent:
+        point, one = start.point, jnp.ones((), float)
+        curvature = _quasi_newton(len(point)).init(point)
+        steps = jnp.zeros((), int)
+        return _Descent(point, jnp.inf * one, jnp.nan * point, 0 * point, -one, one, curvature, steps, start.held)
 
-            better = (value <= now.value + _ARMIJO * now.length * now.slope) & jnp.isfinite(value + gradient.sum())
-            return lax.cond(better, accept, backtrack)
+    def advance(self, terrain: Terrain, now: _Descent) -> tuple[_Descent, Array]:
+        density = self._density(terrain)
+        now = lax.fori_loop(
+            0, _STEPS_IN_LOCKSTEP, lambda _, now: select(_worth_a_step(terrain, now), _step(density, now), now), now
+        )
+        return now, ~_worth_a_step(terrain, now)
 
-        def worth_a_step(now: _Descent) -> Array:
-            promising = now.length * now.slope < -_LEAST_GAIN
-            return (now.steps < item.max_steps) & promising & (jnp.isfinite(now.value) | (now.steps == 0))
+    def end(self, last: _Descent, size: int = 1) -> Climbed:
+        return Climbed(last.point, -last.value, -last.gradient, last.steps)
 
-        def climb(start_and_held: tuple[Array, Array]) -> Climbed:
-            start, held = start_and_held
-            first = _Descent(start, jnp.inf, jnp.nan * start, 0 * start, -1.0, 1.0, method.init(start), 0)
-            last = lax.while_loop(worth_a_step, lambda now: step(now, held), first)
-            return Climbed(last.point, -last.value, -last.gradient, last.steps)
+    def _density(self, terrain: Terrain) -> ValueAndGradient:
+        return whitened(lambda position: value_and_gradient(self.log_density)(position, terrain.data), terrain.metric)
 
-        climbs = (item.starts, item.held)
-        return jax.vmap(climb)(climbs) if self.lockstep else lax.map(climb, climbs)
+
+def _worth_a_step(terrain: Terrain, now: _Descent) -> Array:
+    promising = now.length * now.slope < -_LEAST_GAIN
+    return (now.steps < terrain.max_steps) & promising & (jnp.isfinite(now.value) | (now.steps == 0))
+
+
+def _step(density: ValueAndGradient, now: _Descent) -> _Descent:
+    trial = now.point + now.length * now.direction
+    height, uphill = density(trial)
+    value, gradient = -height, now.held * (now.held * uphill).sum() - uphill
+
+    def accept() -> _Descent:
+        update, curvature = _quasi_newton(len(trial)).update(gradient, now.curvature, trial)
+        slope = -(update * gradient).sum()
+        downhill = slope < 0  # false after a step across negative curvature
+        direction = jnp.where(downhill, -update, -gradient)
+        slope = jnp.where(downhill, slope, -(gradient**2).sum())
+        length = jnp.minimum(1.0, _LONGEST_STEP / jnp.abs(direction).max())
+        return _Descent(trial, value, gradient, direction, slope, length, curvature, now.steps + 1, now.held)
+
+    def backtrack() -> _Descent:
+        return now._replace(length=now.length / 4, steps=now.steps + 1)
+
+    better = (value <= now.value + _ARMIJO * now.length * now.slope) & jnp.isfinite(value + gradient.sum())
+    return lax.cond(better, accept, backtrack)

@@ -10,18 +10,21 @@ from jax import Array, lax
 from numpyro.infer.hmc_util import dual_averaging
 
 from fitting.inference import nuts
-from fitting.inference.draws import Draws
-from fitting.inference.integrator import Point
+from fitting.inference.arrays import select
+from fitting.inference.draws import Draws, Statistics
+from fitting.inference.integrator import Paused, Point
 from fitting.inference.metric import Metric
-from fitting.inference.programs import LANE
-from fitting.inference.stages import LogDensity, ValueAndGradient, select, value_and_gradient, whitened
+from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient, whitened
 from fitting.inference.territory import Territory
 
 # A launch does a bounded amount of work, so that Ctrl-C is heard and progress is shown.
 DRAWS_A_LAUNCH = 250
 _SEGMENTS_A_LAUNCH = 1000
-_LOCKSTEP_DRAWS = _LOCKSTEP_SEGMENTS = 128
-_STEPS_A_SEGMENT = 16  # enough for most trajectories
+_STEPS_A_SEGMENT = 16  # macro steps, which is enough for most trajectories
+# Trajectories have 2^d − 1 macro steps, so a lane seldom waits long for the end of a segment of this many gradients.
+_GRADIENTS_A_SEGMENT = 8
+_SEGMENTS_IN_LOCKSTEP = 16  # between chances for a lane to take a new chain
+_FEW_DRAWS = 50  # most runs are no longer, and need not bring a whole table back from the device
 _ADAPTATION_GAMMA = 0.1  # twice Stan's, so that short windows do not swing
 
 
@@ -36,8 +39,8 @@ class Bias(NamedTuple):
     force: Any
 
     @classmethod
-    def tempered(cls, dimension: int, power: float) -> "Bias":
-        return cls(power, np.zeros(dimension), 0.0, 0.0)
+    def tempered(cls, chains: int, dimension: int, power: float) -> "Bias":
+        return cls(np.full(chains, power), np.zeros((chains, dimension)), np.zeros(chains), np.zeros(chains))
 
     def _terms(self, position: Any) -> tuple[Any, Any]:
         beyond = (self.direction * position).sum(-1, keepdims=True) - self.goal
@@ -46,7 +49,6 @@ class Bias(NamedTuple):
         return log_density, normal - self.force * beyond / distance * self.direction
 
     def added(self, position: Any, log_density: Any, gradient: Any) -> tuple[Any, Any]:
-        """For NumPy or JAX."""
         own_log_density, own_gradient = self._terms(position)
         return self.power * log_density + own_log_density, self.power * gradient + own_gradient
 
@@ -55,46 +57,45 @@ class Bias(NamedTuple):
         return (log_density - own_log_density) / self.power, (gradient - own_gradient) / self.power
 
 
-class Adaptation(NamedTuple):
-    """The state of NumPyro's dual averaging of the log step size."""
-
-    log_step_size: Any
-    log_step_size_average: Any
-    error_average: Any
-    iteration: Any
-    centre: Any
+def adaptation_from(step_sizes: np.ndarray) -> np.ndarray:
+    """NumPyro's state of dual averaging, as a row for each chain: the log step size and its average come first."""
+    logs, zeros = np.log(step_sizes), np.zeros(len(step_sizes))
+    return np.stack([logs, logs, zeros, zeros, logs], 1)
 
 
-class ChainState(NamedTuple):
-    """What a chain takes from one launch to the next."""
+class Plan(NamedTuple):
+    """What chains share."""
 
-    last: Draws  # whitened
-    drawn: Any
-    adaptation: Adaptation
-
-    @classmethod
-    def init(cls, start: Draws, step_size: float) -> "ChainState":
-        log_step_size = np.log(step_size)
-        return cls(start, 0, Adaptation(log_step_size, log_step_size, 0.0, 0, log_step_size))
-
-
-class SampleInput(NamedTuple):
-    chain: ChainState
-    length: Any  # the number of draws to reach
+    data: Any
     metric: Metric
+    territory: Territory
+    length: Any  # the number of draws to reach
     leapfrogs: Any
     max_depth: Any
     target_acceptance: Any  # 0 keeps the step size fixed
+    patience: Any  # the gradients after which a lane gives a chain back unfinished
+
+
+class Chain(NamedTuple):
+    last: Draws
+    drawn: Any
+    adaptation: Any
     bias: Bias
-    territory: Territory
     key: Any
 
 
-class _Launch(NamedTuple):
-    segments: Any
-    chain: ChainState
+class Drawn(NamedTuple):
+    draws: Draws  # without the bias; only the first `count` are filled
+    count: Any
+    adaptation: Any
+    spent: Any  # segments on a core, and gradients in a lane
+
+
+class _State(NamedTuple):
+    chain: Chain  # as the launch found it, but for its last draw
+    so_far: Drawn
+    point: Array  # the last draw: whitened, biased and packed
     trajectory: nuts.Trajectory
-    draws: Draws
 
 
 def density_in(metric: Metric, log_density: LogDensity, data: Any) -> ValueAndGradient:
@@ -106,55 +107,91 @@ def density_in(metric: Metric, log_density: LogDensity, data: Any) -> ValueAndGr
     return whitened(unbent_density, metric.gaussian)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
-    """Some further draws of one chain.
+    """A `Walk` that makes some further draws of each chain.
 
-    Steps come in segments, after each of which a chain may begin a new trajectory, so chains in lockstep do not wait
-    on each other. A trajectory that is cut off is run again by the next launch, with the same random numbers.
+    Steps come in segments, after each of which a chain may begin a new trajectory. One that is cut off is run again by
+    the next launch, with the same random numbers.
     """
 
     log_density: LogDensity
-    lockstep: bool
+    rows_a_launch = 1
+    lanes_a_chain = 1
+    sizes = (_FEW_DRAWS, DRAWS_A_LAUNCH)
 
-    def __call__(self, data: Any, item: SampleInput) -> tuple[ChainState, Draws]:
-        room = _LOCKSTEP_DRAWS if self.lockstep else DRAWS_A_LAUNCH
-        max_segments = _LOCKSTEP_SEGMENTS if self.lockstep else _SEGMENTS_A_LAUNCH
-        dimension, length = len(item.metric.centre), jnp.minimum(item.length, item.chain.drawn + room)
-        unbiased = density_in(item.metric, self.log_density, data)
+    def __call__(self, plan: Plan, chains: Chain) -> Drawn:
+        chain = jax.tree.map(lambda leaf: leaf[0], chains)
+        density = self._density(plan, chain.bias)
 
-        def density(position: Array) -> tuple[Array, Array]:
-            return item.bias.added(position, *unbiased(position))
-
-        def unfinished(now: _Launch) -> Array:
-            # Were the condition each lane's own, every segment would copy all the draws so far.
-            short = (now.chain.drawn < length).astype(jnp.int32)
-            return (now.segments < max_segments) & ((lax.pmax(short, LANE) if self.lockstep else short) > 0)
-
-        def segment(now: _Launch) -> _Launch:
-            chain, last = now.chain, now.chain.last
-            active, taken = chain.drawn < length, jnp.where(now.trajectory.ended, 0, now.trajectory.macro_steps)
-            momentum, uniforms = _random_numbers(item.key, chain.drawn, taken, dimension)
-            fresh = nuts.init(Point(last.position, momentum, last.gradient, last.log_density))
-            parameters = nuts.Parameters(jnp.exp(chain.adaptation.log_step_size), item.leapfrogs, item.max_depth)
+        def segment(now: _State) -> _State:
+            trajectory, parameters, uniforms, until = _segment(plan, now)
             trajectory = lax.while_loop(
-                lambda path: active & ~path.ended & (path.macro_steps < taken + _STEPS_A_SEGMENT),
-                lambda path: nuts.step(path, density, parameters, _row(uniforms, path.macro_steps - taken)),
-                select(now.trajectory.ended, fresh, now.trajectory),
+                lambda path: ~path.ended & (path.macro_steps < until),
+                lambda path: nuts.step(path, density, parameters, _row(uniforms, path)),
+                trajectory,
             )
-            after, row = _transition(chain, trajectory, item), chain.drawn - item.chain.drawn
-            draws = jax.tree.map(lambda rows, one: rows.at[row].set(one, mode="drop"), now.draws, after.last)
-            return _Launch(now.segments + 1, select(active & trajectory.ended, after, chain), trajectory, draws)
+            return _transition(plan, now, trajectory, spent=1)
 
-        start = item.chain.last
-        empty = jax.tree.map(lambda one: jnp.zeros((room, *one.shape), one.dtype), start)
-        blank = nuts.init(Point(start.position, start.position, start.gradient, start.log_density))
-        end = lax.while_loop(unfinished, segment, _Launch(0, item.chain, blank._replace(ended=~blank.ended), empty))
-        return end.chain, end.draws
+        first, _ = self.begin(plan, chain)
+        last = lax.while_loop(lambda now: _unfinished(plan, now, _SEGMENTS_A_LAUNCH), segment, first)
+        return jax.tree.map(lambda leaf: leaf[None], last.so_far)
+
+    def begin(self, plan: Plan, chain: Chain) -> tuple[_State, Paused]:
+        last, zero = chain.last, jnp.zeros((), int)
+        position, gradient, log_density = plan.metric.whiten(last.position, last.gradient, last.log_density)
+        log_density, gradient = chain.bias.added(position, log_density, gradient)
+        point = Point(position, position, gradient, log_density)
+        nothing = Drawn(Draws(jnp.zeros((DRAWS_A_LAUNCH, len(last.table)))), zero, chain.adaptation, zero)
+        ended = nuts.init(point)._replace(ended=jnp.ones((), bool))
+        return _State(chain, nothing, point.packed(), ended), Paused.decided(point.packed())
+
+    def advance(self, plan: Plan, state: tuple[_State, Paused]) -> tuple[tuple[_State, Paused], Array]:
+        density = self._density(plan, state[0].chain.bias)
+
+        def segment(_: Array, state: tuple[_State, Paused]) -> tuple[_State, Paused]:
+            now, paused = state
+            trajectory, parameters, uniforms, until = _segment(plan, now)
+            active = _unfinished(plan, now, plan.patience)
+
+            def step(_: Array, before: tuple[nuts.Trajectory, Paused]) -> tuple[nuts.Trajectory, Paused]:
+                path = before[0]
+                after = nuts.step_once(*before, density, parameters, _row(uniforms, path))
+                return select(active & ~path.ended & (path.macro_steps < until), after, before)
+
+            trajectory, paused = lax.fori_loop(0, _GRADIENTS_A_SEGMENT, step, (trajectory, paused))
+            return _transition(plan, now, trajectory, spent=active * _GRADIENTS_A_SEGMENT), paused
+
+        state = lax.fori_loop(0, _SEGMENTS_IN_LOCKSTEP, segment, state)
+        return state, ~_unfinished(plan, state[0], plan.patience)
+
+    def end(self, state: tuple[_State, Paused], size: int) -> Drawn:
+        so_far = state[0].so_far
+        return so_far._replace(draws=so_far.draws.take(slice(size)))
+
+    def _density(self, plan: Plan, bias: Bias) -> ValueAndGradient:
+        unbiased = density_in(plan.metric, self.log_density, plan.data)
+        return lambda position: bias.added(position, *unbiased(position))
 
 
-def _row(table: Array, at: Array) -> Array:
-    return lax.dynamic_index_in_dim(table, at, keepdims=False, allow_negative_indices=False)
+def _unfinished(plan: Plan, now: _State, limit: Any) -> Array:
+    wanted = jnp.minimum(plan.length - now.chain.drawn, DRAWS_A_LAUNCH)
+    return (now.so_far.count < wanted) & (now.so_far.spent < limit)
+
+
+def _segment(plan: Plan, now: _State) -> tuple[nuts.Trajectory, nuts.Parameters, Array, Array]:
+    """The trajectory to go on with, its parameters, and its uniforms, which last until some number of macro steps."""
+    last, ended = Point.unpacked(now.point), now.trajectory.ended
+    taken = jnp.where(ended, 0, now.trajectory.macro_steps // _STEPS_A_SEGMENT * _STEPS_A_SEGMENT)
+    momentum, uniforms = _random_numbers(now.chain.key, now.chain.drawn + now.so_far.count, taken, len(last.position))
+    trajectory = select(ended, nuts.init(last._replace(momentum=momentum)), now.trajectory)
+    parameters = nuts.Parameters(jnp.exp(now.so_far.adaptation[0]), plan.leapfrogs, plan.max_depth)
+    return trajectory, parameters, uniforms, taken + _STEPS_A_SEGMENT
+
+
+def _row(uniforms: Array, trajectory: nuts.Trajectory) -> Array:
+    at = trajectory.macro_steps % _STEPS_A_SEGMENT
+    return lax.dynamic_index_in_dim(uniforms, at, keepdims=False, allow_negative_indices=False)
 
 
 def _random_numbers(key: Array, drawn: Array, steps: Array, dimension: int) -> tuple[Array, Array]:
@@ -166,21 +203,31 @@ def _random_numbers(key: Array, drawn: Array, steps: Array, dimension: int) -> t
     return momentum, (signed[dimension:].reshape(_STEPS_A_SEGMENT, -1) + 1) / 2
 
 
-def _transition(chain: ChainState, trajectory: nuts.Trajectory, item: SampleInput) -> ChainState:
-    """NUTS is reversible, so refusing its moves out of a territory samples the density within it."""
-    chosen, steps = Point.unpacked(trajectory.chosen), trajectory.macro_steps
-    position, _ = item.metric.bent(item.metric.gaussian.unwhiten(chosen.position))
-    inside = item.territory.contains(position[None])[0]
-    stay = chain.last._replace(
-        energy=chosen.energy,
-        gradients=trajectory.gradients,
-        macro_steps=steps.astype(chain.drawn.dtype),
-        acceptance=trajectory.acceptance_sum / steps,
-        diverging=trajectory.diverging,
-        saturated=trajectory.saturated,
+def _transition(plan: Plan, now: _State, trajectory: nuts.Trajectory, spent: Any) -> _State:
+    """With a further draw, if the trajectory has ended.
+
+    NUTS is reversible, so refusing its moves out of a territory samples the density within it.
+    """
+    chosen, steps, so_far = Point.unpacked(trajectory.chosen), trajectory.macro_steps, now.so_far
+    log_density, gradient = now.chain.bias.removed(chosen.position, chosen.log_density, chosen.gradient)
+    proposed = plan.metric.unwhiten(chosen.position, gradient, log_density)
+    moves = trajectory.ended & plan.territory.contains(proposed[0][None])[0]
+
+    last = now.chain.last
+    statistics = Statistics(
+        chosen.energy,
+        trajectory.gradients,
+        steps,
+        trajectory.acceptance_sum / steps,
+        trajectory.diverging,
+        trajectory.saturated,
     )
-    draw = select(inside, stay.moved(chosen.position, chosen.gradient, chosen.log_density), stay)
+    draw = Draws.of(*select(moves, proposed, (last.position, last.gradient, last.log_density)), statistics)
+    table = so_far.draws.table.at[so_far.count].set(draw.table, mode="drop")
+
     _, update = dual_averaging(gamma=_ADAPTATION_GAMMA)
-    error = item.target_acceptance - trajectory.discounted_acceptance_sum / steps
-    adapted = Adaptation(*update(error, chain.adaptation))
-    return ChainState(draw, chain.drawn + 1, select(item.target_acceptance > 0, adapted, chain.adaptation))
+    error = plan.target_acceptance - trajectory.discounted_acceptance_sum / steps
+    adapts = trajectory.ended & (plan.target_acceptance > 0)
+    adaptation = jnp.where(adapts, jnp.stack(update(error, tuple(so_far.adaptation))), so_far.adaptation)
+    so_far = Drawn(Draws(table), so_far.count + trajectory.ended, adaptation, so_far.spent + spent)
+    return _State(now.chain._replace(last=draw), so_far, jnp.where(moves, trajectory.chosen, now.point), trajectory)

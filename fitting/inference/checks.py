@@ -15,7 +15,6 @@ MAX_REGION_R_HAT = 1.1  # of one part of a mode, however light. Above it, that p
 MIN_MODE_ESS = 200  # so that a light mode can be reported by itself
 TAIL_SHARE = 0.4  # of the bulk ESS: by default the 400 that Vehtari et al. ask for
 MAX_DIVERGENT_SHARE = 0.002  # too few to move a 95% interval
-STUCK_ACCEPTANCE = 0.2  # a quarter of what adaptation aims for
 MAX_WEIGHT_ERROR = 0.05
 
 
@@ -56,20 +55,8 @@ def worth(diagnostics: Diagnostics) -> float:
 
 
 def share_of(flag: str, regions: Sequence[SampledRegion]) -> float:
-    """Of the pooled draws, for a field of `Draws` that is true or false."""
-    return float(sum(each.weight * getattr(each.draws, flag).mean() for each in regions))
-
-
-def sticks(region: SampledRegion) -> bool:
-    """Whether moves are nearly all refused from the densest draws, or from either tail of a quantity.
-
-    Chains stall like this at the neck of a funnel, often without diverging, and miss the mass beyond it.
-    """
-    onward = region.draws.acceptance[:, 1:].ravel()
-    origins = np.vstack([region.draws.log_density[:, :-1].ravel(), region.values[:, :-1].reshape(len(onward), -1).T])
-    few = min(max(40, len(onward) // 100), len(onward) // 2)
-    order = np.argpartition(origins, [few, -few], 1)
-    return bool(min(onward[order[:, :few]].mean(1).min(), onward[order[:, -few:]].mean(1).min()) < STUCK_ACCEPTANCE)
+    """Of the pooled draws, for a field of `Statistics` that is true or false."""
+    return float(sum(each.weight * getattr(each.draws.statistics, flag).mean() for each in regions))
 
 
 def region_to_blame_for_weights(regions: Sequence[SampledRegion], limit: float) -> int | None:
@@ -89,7 +76,7 @@ def problems(posterior: Posterior, target_ess: float) -> set[Problem]:
         Problem.BULK_ESS: any(mode.diagnostics.least_bulk < mode.needed_ess for mode in modes),
         Problem.TAIL_ESS: any(mode.diagnostics.least_tail < TAIL_SHARE * mode.needed_ess for mode in modes),
         Problem.DIVERGENCES: share_of("diverging", posterior.regions) > MAX_DIVERGENT_SHARE,
-        Problem.STICKING: any(map(sticks, regions)),
+        Problem.STICKING: any(region.sticks for region in regions),
         Problem.WEIGHTS: region_to_blame_for_weights(posterior.regions, MAX_WEIGHT_ERROR) is not None,
         Problem.SEARCH: still_finding or posterior.effort.share_left_out >= MATTERS,
     }

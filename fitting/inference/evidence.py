@@ -4,121 +4,156 @@ The bridge runs from the region's draws to independent ones from a proposal. Har
 ridge, so there it goes by stepping stones (Xie et al. 2011): chains on tempered densities between the two.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fitting.inference.arrays import Static, namespace, repeat_while
 from fitting.inference.chains import Bias
+from fitting.inference.density import Density
 from fitting.inference.diagnostics import effective_size
-from fitting.inference.draws import Draws, join
 from fitting.inference.metric import Metric
 from fitting.inference.regions import TARGET_ACCEPTANCE, Region
 from fitting.inference.target import Target
-from fitting.inference.territory import Territory
+from fitting.inference.territory import Territory, everywhere
+from fitting.inference.warmup import adapt
 
+ROOMS = 500, 4000  # for the draws of a bridge
 PROPOSALS = 4096
 WANTED_ERROR = 0.07  # in nats, of the span to the proposal. Stepping stones add about as much
 TEMPERING = 4.0  # from one stone to the next, which makes a ridge twice as wide
 MAX_STONES = 5
 _STONE_WARMUP = 25  # draws, to tune the step size and to spread over the wider ridge
 _STONE_MACRO_STEPS = 8  # the bridge needs moves across the ridge far more than along it
+_MAX_ITERATIONS, _TOLERANCE = 200, 1e-3  # of the bridge's fixed point, in nats
 
 
 class Evidence(NamedTuple):
-    log: float
-    se: float
+    log: Any
+    se: Any
 
 
-def log_mass_ceiling(draws: Draws, proposal: Metric) -> float:
-    """The log mass plus the proposal's Kullback-Leibler divergence. It holds even where the two hardly overlap."""
-    return float(_log_ratios(draws, proposal).mean())
+class Bridge(NamedTuple):
+    mass: Evidence
+    ratios: Any  # of the density to the proposal, in logs, at the draws
+    proposed: Any  # the same, at the proposals
+
+    @property
+    def ceiling(self) -> float:
+        """The log mass plus the proposal's Kullback-Leibler divergence. It holds even where the two hardly overlap."""
+        return float(self.ratios.mean())
 
 
-def rough_mass(target: Target, region: Region, proposals: int) -> float:
-    """Somewhat low, since the proposal is fitted to the draws that it is bridged with."""
-    proposal = region.envelope()
-    return _span(_log_ratios(region.draws, proposal), _proposed(target, proposal, proposals, None)).log
+async def weigh(target: Target, region: Region, proposals: int = PROPOSALS) -> Bridge:
+    """From its draws to its envelope."""
+    draws = region.draws.evenly(target.room(region.draws.log_density.size, ROOMS))
+    territory, count = region.territory or everywhere(target.dimension), Static(target.room(proposals, [PROPOSALS]))
+    return await target.compute(
+        bridge,
+        target.density,
+        draws.position,
+        draws.log_density,
+        region.envelope,
+        territory,
+        target.key("bridge"),
+        count,
+    )
 
 
-def mass(target: Target, region: Region, stone_length: int) -> Evidence:
+async def mass(target: Target, region: Region, stone_length: int) -> Evidence:
     """Within its territory. The proposal is fitted to the first half of the draws, and bridged with the second."""
-    half = region.draws.log_density.shape[1] // 2
-    early = region._replace(draws=region.draws.take(np.s_[:, :half])).refitted()
-    proposal = early.envelope()
-    proposed = _proposed(target, proposal, PROPOSALS, region.territory)
-    stone = region._replace(draws=region.draws.take(np.s_[:, half:]), kernel=early.kernel._replace(metric=proposal))
+    half = region.draws.shape[1] // 2
+    early = await region._replace(draws=region.draws.take(np.s_[:, :half])).refitted(target)
+    stone = early._replace(
+        draws=region.draws.take(np.s_[:, half:]),
+        kernel=early.kernel._replace(metric=early.envelope),
+        target_acceptance=TARGET_ACCEPTANCE,
+    )
+    last, ratios, proposed = await weigh(target, stone)
 
-    spans: list[Evidence] = []
-    power, ratios = 1.0, _log_ratios(stone.draws, proposal)
-    while True:
-        last = _span(power * ratios, power * proposed)
-        if last.se <= WANTED_ERROR or not stone_length or len(spans) == MAX_STONES:
-            break
-        stone = _tempered(target.named("stone", len(spans)), stone, power / TEMPERING, stone_length)
-        gap, below = power - power / TEMPERING, _log_ratios(stone.draws, proposal)
-        spans.append(_span(gap * ratios, gap * below))
-        power, ratios = power / TEMPERING, below
+    power, spans = 1.0, list[Evidence]()
+    while last.se > WANTED_ERROR and stone_length and len(spans) < MAX_STONES:
+        # Few fits need stones, and theirs are long chains, which a core runs faster.
+        here, lower = target.named("stone", len(spans)).with_patience(0), power / TEMPERING
+        stone = await _tempered(here, stone, lower, stone_length)
+        step, last, ratios = await target.compute(_step_down, stone, ratios, proposed, power, lower)
+        spans.append(step)
+        power = lower
     logs, errors = np.array([*spans, last]).T
     return Evidence(float(logs.sum()), float(np.linalg.norm(errors)))
 
 
-def _tempered(target: Target, above: Region, power: float, length: int) -> Region:
+async def _tempered(target: Target, above: Region, power: float, length: int) -> Region:
     """Chains on density^power · proposal^(1 − power), where the proposal is the kernel's metric."""
-    chains, bias = len(above.draws.log_density), Bias.tempered(above.draws.position.shape[-1], power)
-    most = _STONE_MACRO_STEPS * above.kernel.leapfrogs
-    runs = [run._replace(bias=bias, max_leapfrogs=most) for run in above.runs(_STONE_WARMUP, chains, ("warm-up",))]
-    warm = target.sample([run._replace(target_acceptance=TARGET_ACCEPTANCE) for run in runs])
-    kernel = above.kernel._replace(step_size=float(np.median([each.step_size for each in warm])))
-    runs = [
-        run._replace(start=each.draws.take(-1), kernel=kernel, length=length, label=("kept", at))
-        for at, (run, each) in enumerate(zip(runs, warm, strict=True))
-    ]
-    draws = join([each.draws for each in target.sample(runs)], np.stack)
-    leapfrogs = max(1, round(kernel.leapfrogs / TEMPERING**0.5))  # the next stone's steps will be longer
-    return above._replace(draws=draws, kernel=kernel._replace(leapfrogs=leapfrogs))
+    chains, most = above.draws.shape[0], _STONE_MACRO_STEPS * above.kernel.leapfrogs
+    bias = Bias.tempered(chains, target.dimension, power)
+    warm = await adapt(target.named("warm-up"), above, _STONE_WARMUP, chains, most, bias)
+    draws, _ = await target.sample(warm.chains(length, chains)._replace(bias=bias, max_leapfrogs=most))
+    leapfrogs = max(1, round(warm.kernel.leapfrogs / TEMPERING**0.5))  # the next stone's steps will be longer
+    return warm._replace(draws=draws, kernel=warm.kernel._replace(leapfrogs=leapfrogs))
 
 
-def _log_ratios(draws: Draws, proposal: Metric) -> np.ndarray:
-    return draws.log_density - proposal.log_density(draws.position)
+def _step_down(stone: Region, above: Any, proposed: Any, upper: float, lower: float) -> tuple[Evidence, Evidence, Any]:
+    """The spans from the stone above to this one, and from this one to the proposal; and this one's ratios."""
+    draws, gap = stone.draws.flat(), upper - lower
+    ratios = draws.log_density - stone.envelope.log_density(draws.position)
+    step = _span(gap * above, gap * ratios, independent=False)
+    return step, _span(lower * ratios, lower * proposed, independent=True), ratios
 
 
-def _proposed(target: Target, proposal: Metric, count: int, territory: Territory | None) -> np.ndarray:
-    points, log_densities = proposal.draw(target.rng("proposals"), count)
-    ratios = target.evaluate(points).log_density - log_densities
-    return np.where(territory.unpadded().contains(points), ratios, -np.inf) if territory else ratios
+def bridge(
+    density: Density,
+    positions: Any,
+    log_density: Any,
+    proposal: Metric,
+    territory: Territory,
+    key: Any,
+    count: Static[int],
+) -> Bridge:
+    """A routine. The draws are those of all chains, end to end."""
+    points, log_proposal = proposal.draw(key, count.value)
+    proposed = namespace(points).where(territory.contains(points), density.values(points) - log_proposal, -np.inf)
+    ratios = log_density - proposal.log_density(positions)
+    return Bridge(_span(ratios, proposed, independent=True), ratios, proposed)
 
 
-def _span(upper: np.ndarray, lower: np.ndarray) -> Evidence:
+def _span(upper: Any, lower: Any, *, independent: bool) -> Evidence:
     """The log ratio of two densities' masses, from the log ratio of the densities at draws of each.
 
-    Draws are [chain, draw], or [draw] if independent.
+    The upper one's draws are from chains, and the lower one's may be `independent`.
     """
-    if not np.isfinite(lower).any():
-        return Evidence(float(upper.mean()), np.inf)
-    log_ratio_of_sizes = np.log(_effective(upper) / _effective(lower))
+    numpy = namespace(upper)
 
-    def log_terms(log_mass: float) -> tuple[np.ndarray, np.ndarray]:
+    def effective(values: Any, independent: bool) -> Any:
+        if independent:
+            return len(values)
+        return numpy.clip(numpy.nan_to_num(effective_size(values[None], len(values)), nan=1.0), 1, len(values))
+
+    log_ratio_of_sizes = numpy.log(effective(upper, False) / effective(lower, independent))
+
+    def log_terms(log_mass: Any) -> tuple[Any, Any]:
         return (
-            lower - np.logaddexp(log_ratio_of_sizes + lower, log_mass),
-            -np.logaddexp(log_ratio_of_sizes + upper, log_mass),
+            lower - numpy.logaddexp(log_ratio_of_sizes + lower, log_mass),
+            -numpy.logaddexp(log_ratio_of_sizes + upper, log_mass),
         )
 
-    log_mass = float(np.median(upper))
-    for _ in range(200):
+    def unsettled(state: tuple[Any, Any, Any]) -> Any:
+        _, change, iteration = state
+        return (abs(change) >= _TOLERANCE) & (iteration < _MAX_ITERATIONS)
+
+    def improved(state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        log_mass, _, iteration = state
         from_lower, from_upper = log_terms(log_mass)
         change = log_mean_exp(from_lower) - log_mean_exp(from_upper) - log_mass
-        log_mass += change / 2  # undamped, it swings when the two samples hardly overlap
-        if abs(change) < 1e-3:
-            break
-    relative = [np.exp(terms - log_mean_exp(terms)) for terms in log_terms(log_mass)]
-    return Evidence(log_mass, float(np.sqrt(sum(terms.var() / _effective(terms) for terms in relative))))
+        return log_mass + change / 2, change, iteration + 1  # undamped, it swings when the two samples hardly overlap
+
+    log_mass = repeat_while(numpy, unsettled, improved, (upper.mean(), np.inf, 0))[0]
+    from_lower, from_upper = (numpy.exp(terms - log_mean_exp(terms)) for terms in log_terms(log_mass))
+    variance = from_lower.var() / effective(from_lower, independent) + from_upper.var() / effective(from_upper, False)
+    overlap = numpy.isfinite(lower).any()
+    return Evidence(numpy.where(overlap, log_mass, upper.mean())[()], numpy.where(overlap, variance**0.5, np.inf)[()])
 
 
-def _effective(values: np.ndarray) -> float:
-    if values.ndim == 1:
-        return len(values)
-    return float(np.clip(np.nan_to_num(effective_size(values), nan=1.0), 1, values.size))
-
-
-def log_mean_exp(values: np.ndarray) -> float:
-    return float(values.max() + np.log(np.exp(values - values.max()).mean()))
+def log_mean_exp(values: Any) -> Any:
+    numpy, top = namespace(values), values.max()
+    return top + numpy.log(numpy.exp(values - top).mean())

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fitting.inference.chains import Bias
+from fitting.inference.draws import Draws
 from fitting.inference.gaussian import Gaussian
 from fitting.inference.metric import Metric
 from fitting.inference.peaks import leading_coordinates
-from fitting.inference.regions import TARGET_ACCEPTANCE, Region
-from fitting.inference.target import ChainRun, Kernel, Target
-from fitting.inference.warmup import adapt
+from fitting.inference.regions import TARGET_ACCEPTANCE, Region, medians
+from fitting.inference.target import Chains, Kernel, Target
 
 COORDINATES = 16  # each is pulled both ways
 FORCE = 8.0  # in nats an sd, which takes a chain over a Gaussian's barrier of 32 nats
@@ -26,44 +26,43 @@ RELEASED_DRAWS = (20, 40)
 MAX_LEAPFROGS = 64  # a draw; the way out and back is short
 
 
-def excursions(
+async def excursions(
     target: Target, region: Region, spread: Gaussian, home: Sequence[Region], share: float
 ) -> tuple[int, list[Region]]:
     """A random `share` of the full set: the number made, and each chain that did not come back to any of `home`."""
-    rng = target.rng("pulls")
-    runs = _pulled_runs(rng, region, spread)
-    runs = [runs[at] for at in rng.permutation(len(runs))[: math.ceil(share * len(runs))]]
-    away = [
-        Region(run.kernel._replace(step_size=pulled.step_size), pulled.draws.take(None))
-        for run, pulled in zip(runs, target.sample(runs), strict=True)
-    ]
+    pulled = _pulled(target.rng("pulls"), region, spread, share)
+    draws, step_sizes = await target.sample(pulled)
     for length in RELEASED_DRAWS:
-        away = _released(target, away, length)
-        for known in home:
-            back = known.spans([each.draws for each in away])
-            away = [each for each, is_back in zip(away, back, strict=True) if not is_back]
-    return len(runs), away
+        kernel = pulled.kernel._replace(step_size=step_sizes)
+        released = Chains(draws.take(np.s_[:, -1]), kernel, length, TARGET_ACCEPTANCE, MAX_LEAPFROGS)
+        draws, step_sizes = await target.named("release", length).sample(released)
+        later = draws.take(np.s_[:, length // 2 :])
+        places = medians(later)
+        away = ~np.any([known.spans(places) for known in home], 0)
+        draws, step_sizes = later.take(away), step_sizes[away]
+        if not away.any():
+            break
+    strays = [
+        Region(pulled.kernel._replace(step_size=step_size), Draws(table[None]))
+        for table, step_size in zip(draws.table, step_sizes, strict=True)
+    ]
+    return pulled.starts.shape[0], strays
 
 
-def _pulled_runs(rng: np.random.Generator, region: Region, spread: Gaussian) -> list[ChainRun]:
+def _pulled(rng: np.random.Generator, region: Region, spread: Gaussian, share: float) -> Chains:
     # Unbent, because the bend that suits the region's edges would be a wall beyond them.
     gaussian, draws = region.kernel.metric.linearised(), region.draws.flat()
     kernel = Kernel(
         Metric.straight(gaussian), region.kernel.step_size, min(region.kernel.leapfrogs, MAX_LEAPFROGS // 8)
     )
-    sds = np.maximum(draws.position.std(0), gaussian.sds())
-    coordinates = np.repeat(leading_coordinates(sds, spread, COORDINATES), 2)
-    directions = gaussian.whitened_axes(coordinates) * (gaussian.sds() / sds)[coordinates, None]
+    own_sds = gaussian.sds()
+    sds = np.maximum(draws.position.std(0), own_sds)
+    leading = leading_coordinates(sds, spread, COORDINATES)
+    pulls = rng.permutation(2 * len(leading))[: math.ceil(share * 2 * len(leading))]
+    coordinates, signs = leading[pulls // 2], 2 * (pulls % 2) - 1
+    directions = gaussian.whitened_axes(coordinates) * (own_sds / sds)[coordinates, None]
     farthest = np.maximum(FARTHEST * spread.scale / sds, 2 * NEAREST)[coordinates]
-    goals = np.resize([-1, 1], len(coordinates)) * np.exp(rng.uniform(np.log(NEAREST), np.log(farthest)))
-    pulls = [Bias(1.0, direction, goal, FORCE) for direction, goal in zip(directions, goals, strict=True)]
-    starts = rng.integers(len(draws.log_density), size=len(coordinates))
-    return [
-        ChainRun(draws.take(start), kernel, PULLED_DRAWS, ("pull", at), TARGET_ACCEPTANCE, MAX_LEAPFROGS, bias=pull)
-        for at, (start, pull) in enumerate(zip(starts, pulls, strict=True))
-    ]
-
-
-def _released(target: Target, chains: list[Region], length: int) -> list[Region]:
-    moved = adapt(target.named("release", length), chains, length, 1, MAX_LEAPFROGS)
-    return [chain._replace(draws=chain.draws.take(np.s_[:, length // 2 :])) for chain in moved]
+    goals = signs * np.exp(rng.uniform(np.log(NEAREST), np.log(farthest)))
+    bias = Bias(np.ones(len(pulls)), directions, goals, np.full(len(pulls), FORCE))
+    starts = draws.take(rng.integers(draws.shape[0], size=len(pulls)))
+    return Chains(starts, kernel, PULLED_DRAWS, TARGET_ACCEPTANCE, MAX_LEAPFROGS, bias=bias)

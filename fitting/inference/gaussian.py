@@ -1,13 +1,17 @@
 """A Gaussian that stands for a peak or a region: dense in few dimensions, and diagonal plus low rank in many."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fitting.inference.arrays import namespace
+
 DENSE_UP_TO = 128  # beyond this, a dense matrix costs more than the model's gradient
 LOW_RANK = 64  # about the number of population parameters, which is what ties the effects together
 _RIDGE = 1e-5  # keeps directions that no draw has explored at their diagonal scale
+_LEAST_VARIANCE = 1e-14  # of a correlation matrix; smaller eigenvalues are rounding error
 
 
 def rank_for(dimension: int) -> int:
@@ -50,14 +54,12 @@ class Gaussian(NamedTuple):
     def sds(self) -> np.ndarray:
         return self.scale * np.sqrt(1 + self.basis**2 @ (self.stretch**2 - 1))
 
-    def log_volume(self) -> float:
-        return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
+    def log_volume(self) -> Any:
+        numpy = namespace(self.scale)
+        return numpy.log(self.scale).sum() + numpy.log(self.stretch).sum()
 
-    def log_peak(self) -> float:
+    def log_peak(self) -> Any:
         return -self.log_volume() - len(self.mean) * np.log(2 * np.pi) / 2
-
-    def log_density(self, positions: np.ndarray) -> np.ndarray:
-        return self.log_peak() - (self.whiten(positions) ** 2).sum(-1) / 2
 
     def extended(self, mean: np.ndarray, scale: np.ndarray) -> "Gaussian":
         """With further, independent coordinates."""
@@ -68,6 +70,8 @@ class Gaussian(NamedTuple):
 def _truncated(mean: np.ndarray, scale: np.ndarray, basis: np.ndarray, stretch: np.ndarray) -> Gaussian:
     """Keep the directions that differ most from `scale`; pad with none, so that the shape is fixed."""
     rank = rank_for(len(mean))
+    if len(stretch) == rank:
+        return Gaussian(mean, scale, basis, stretch)
     kept = np.argsort(-np.abs(np.log(stretch)))[:rank]
     padding = rank - len(kept)
     stretch = np.pad(stretch[kept], (0, padding), constant_values=1.0)
@@ -83,47 +87,46 @@ def standard_normal(dimension: int) -> Gaussian:
     return independent(np.zeros(dimension), np.ones(dimension))
 
 
-def from_factor(mean: np.ndarray, factor: np.ndarray) -> Gaussian:
+def _from_scaled_factor(mean: Any, scale: Any, factor: Any, span: Any = None) -> Gaussian:
+    """x / scale has the covariance factorᵀ · factor, in the orthonormal columns of `span` if there is one."""
+    numpy = namespace(factor)
+    variances, basis = numpy.linalg.eigh(factor.T @ factor)
+    stretch = numpy.sqrt(numpy.maximum(variances, _LEAST_VARIANCE))
+    return _truncated(mean, scale, basis if span is None else span @ basis, stretch)
+
+
+def from_factor(mean: Any, factor: Any) -> Gaussian:
     """The Gaussian with covariance factorᵀ · factor."""
-    scale = np.linalg.norm(factor, axis=0)
-    _, stretch, directions = np.linalg.svd(factor / scale)
-    return _truncated(mean, scale, directions.T, np.maximum(stretch, 1e-8))
+    scale = (factor**2).sum(0) ** 0.5
+    return _from_scaled_factor(mean, scale, factor / scale)
 
 
-def from_draws(positions: np.ndarray, gradients: np.ndarray) -> Gaussian:
-    """The Gaussian nearest in Fisher divergence: the geometric mean of Cov(x) and Cov(∇ log p)⁻¹.
+def from_draws(positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list[Gaussian]:
+    """The Gaussian nearest in Fisher divergence to `count` distinct draws, widened by each of `widenings`.
 
-    This is nutpie's low-rank metric (Seyboldt, Carlson and Carpenter 2026).
-    Gradients show directions that the chains have not yet explored, so few draws suffice.
+    It is the geometric mean of Cov(x) and Cov(∇ log p)⁻¹: nutpie's low-rank metric (Seyboldt, Carlson and Carpenter
+    2026). Gradients show directions that the chains have not yet explored, so few draws suffice.
+
+    Along a curved ridge it is far narrower than the draws. A widening of 1 stretches it to their covariance, wherever
+    that is clearly wider. Many dimensions leave nothing clear, so they are not widened.
     """
-    mean, scale = positions.mean(0), np.sqrt(positions.std(0) / gradients.std(0))
+    numpy, dimension = namespace(positions), positions.shape[1]
+    mean, scale = positions.mean(0), numpy.sqrt(positions.std(0) / gradients.std(0))
     points, slopes = (positions - mean) / scale, (gradients - gradients.mean(0)) * scale
     span = None
-    if len(mean) > 2 * len(points):
+    if dimension > max(DENSE_UP_TO, 2 * len(points)):
         span = np.linalg.qr(np.concatenate([points, slopes]).T)[0]
         points, slopes = points @ span, slopes @ span
-    ridge = _RIDGE * np.eye(points.shape[1])
+    ridge = _RIDGE * numpy.eye(points.shape[1])
     covariance, information = (each.T @ each / len(each) + ridge for each in (points, slopes))
-    root, inverse_root = _power(information, 0.5), _power(information, -0.5)
-    variances, basis = np.linalg.eigh(inverse_root @ _power(root @ covariance @ root, 0.5) @ inverse_root)
-    return _truncated(mean, scale, basis if span is None else span @ basis, np.sqrt(np.maximum(variances, 1e-12)))
 
-
-def widened(gaussian: Gaussian, positions: np.ndarray, power: float) -> Gaussian:
-    """Stretched where the draws are clearly wider than it is: all the way to their covariance, at a `power` of 1.
-
-    Along a curved ridge, the Gaussian of `from_draws` is far narrower than the draws.
-    """
-    count, dimension = positions.shape
+    values, vectors = numpy.linalg.eigh(information)
+    roots = numpy.sqrt(numpy.maximum(values, _RIDGE))
+    squares, directions = numpy.linalg.eigh((vectors * roots).T @ covariance @ (vectors * roots))
+    variances = numpy.sqrt(numpy.maximum(squares, _RIDGE**2))  # of the draws, along each row of `factor`
+    factor = ((vectors / roots) @ directions * numpy.sqrt(variances)).T
     if dimension > DENSE_UP_TO:
-        return gaussian
-    points = gaussian.whiten(positions)
-    variances, directions = np.linalg.eigh(points.T @ points / count)
-    by_chance = (1 + np.sqrt(dimension / count)) ** 2  # the Marchenko-Pastur edge
-    sds = np.where(variances > by_chance, variances, 1) ** (power / 2)
-    return from_factor(gaussian.mean, gaussian._replace(mean=0.0).unwhiten((directions * sds).T))
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, _RIDGE**2) ** exponent) @ vectors.T
+        return [_from_scaled_factor(mean, scale, factor, span)] * len(widenings)
+    by_chance = (1 + numpy.sqrt(dimension / count)) ** 2  # the Marchenko-Pastur edge
+    excess = numpy.where(variances > by_chance, variances, 1)[:, None]
+    return [from_factor(mean, factor * excess ** (widening / 2) * scale) for widening in widenings]

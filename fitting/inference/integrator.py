@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fitting.inference.stages import ValueAndGradient, select
+from fitting.inference.arrays import select
+from fitting.inference.stages import ValueAndGradient
 
 MAX_HALVINGS = 8  # 256 times shorter; a step that is still unstable has diverged
 
@@ -41,52 +42,98 @@ def leapfrog(point: Point, step_size: Array, density: ValueAndGradient) -> Point
     return Point(position, momentum + step_size / 2 * gradient, gradient, log_density)
 
 
-class MacroStep(NamedTuple):
-    end: Array  # packed
-    halvings: Any  # of the leapfrog steps that reached it
-    stable: Any
-    reversible: Any
-    gradients: Any  # evaluated, in all attempts
+class Stepping(NamedTuple):
+    step_size: Any  # of one leapfrog step, before any halving; negative to go back in time
+    leapfrogs: Any  # in a macro step, before any halving
+    max_energy_change: Any
 
 
 class _Attempt(NamedTuple):
     point: Array  # packed
     energy: Array
-    steps: Any
-    stable: Any
+    steps: Array
+    stable: Array
+
+    @classmethod
+    def begin(cls, origin: Array) -> "_Attempt":
+        return cls(origin, Point.unpacked(origin).energy, jnp.zeros((), int), jnp.ones((), bool))
 
 
-def macro_step(
-    start: Array, step_size: Array, leapfrogs: Any, max_energy_change: Any, density: ValueAndGradient
-) -> MacroStep:
-    """`leapfrogs` steps from a packed point, halved and doubled in number until none changes the energy too much.
+class MacroStep(NamedTuple):
+    """Leapfrog steps from a packed point, halved and doubled in number until none changes the energy too much.
 
     The move is reversible only if the way back would be halved as often, so each coarser way back must prove unstable.
     Attempts in both directions share one loop, so that the model compiles once.
     """
 
-    def attempt(origin: Array, sign: Array, halvings: Array) -> _Attempt:
-        size, count = sign * step_size / (1 << halvings), leapfrogs << halvings
+    end: Array  # packed; the start, until an attempt proves stable
+    halvings: Array  # of the leapfrog steps that reached it
+    stable: Array
+    reversible: Array
+    gradients: Array  # evaluated, in all attempts
+    trying: Array  # the halvings of the next attempt
 
-        def step(now: _Attempt) -> _Attempt:
-            point = leapfrog(Point.unpacked(now.point), size, density)
-            stable = jnp.abs(point.energy - now.energy) <= max_energy_change
-            return _Attempt(point.packed(), point.energy, now.steps + 1, stable)
+    @classmethod
+    def begin(cls, start: Array) -> "MacroStep":
+        zero = jnp.zeros((), int)
+        return cls(start, zero, jnp.zeros((), bool), jnp.ones((), bool), zero, zero)
 
-        first = _Attempt(origin, Point.unpacked(origin).energy, 0, True)
-        return lax.while_loop(lambda now: now.stable & (now.steps < count), step, first)
+    @property
+    def undecided(self) -> Array:
+        return self.reversible & (self.trying >= 0) & (self.trying <= MAX_HALVINGS)
 
-    def next_attempt(state: tuple[MacroStep, Array]) -> tuple[MacroStep, Array]:
-        so_far, halvings = state
-        going_back = so_far.stable
-        tried = attempt(jnp.where(going_back, so_far.end, start), jnp.where(going_back, -1, 1), halvings)
-        forward = so_far._replace(end=tried.point, halvings=halvings, stable=tried.stable)
-        after = select(going_back, so_far._replace(reversible=~tried.stable), forward)
-        return after._replace(gradients=so_far.gradients + tried.steps), halvings + jnp.where(after.stable, -1, 1)
+    def _goes_on(self, attempt: _Attempt, stepping: Stepping) -> Array:
+        return attempt.stable & (attempt.steps < stepping.leapfrogs << self.trying)
 
-    def undecided(state: tuple[MacroStep, Array]) -> Array:
-        so_far, halvings = state
-        return so_far.reversible & (halvings >= 0) & (halvings <= MAX_HALVINGS)
+    def _stepped(self, attempt: _Attempt, stepping: Stepping, density: ValueAndGradient) -> _Attempt:
+        size = jnp.where(self.stable, -1, 1) * stepping.step_size / (1 << self.trying)
+        point = leapfrog(Point.unpacked(attempt.point), size, density)
+        stable = jnp.abs(point.energy - attempt.energy) <= stepping.max_energy_change
+        return _Attempt(point.packed(), point.energy, attempt.steps + 1, stable)
 
-    zero = jnp.zeros((), int)
-    return lax.while_loop(undecided, next_attempt, (MacroStep(start, zero, False, True, zero), zero))[0]
+    def _after(self, attempt: _Attempt) -> "MacroStep":
+        going_back, arrives = self.stable, attempt.stable & ~self.stable
+        return MacroStep(
+            end=jnp.where(arrives, attempt.point, self.end),
+            halvings=jnp.where(going_back, self.halvings, self.trying),
+            stable=going_back | arrives,
+            reversible=~(going_back & attempt.stable),
+            gradients=self.gradients + attempt.steps,
+            trying=self.trying + jnp.where(going_back | arrives, -1, 1),
+        )
+
+
+def macro_step(start: Array, stepping: Stepping, density: ValueAndGradient) -> MacroStep:
+    """A whole one."""
+
+    def attempted(now: MacroStep) -> MacroStep:
+        attempt = lax.while_loop(
+            lambda attempt: now._goes_on(attempt, stepping),
+            lambda attempt: now._stepped(attempt, stepping, density),
+            _Attempt.begin(now.end),
+        )
+        return now._after(attempt)
+
+    return lax.while_loop(lambda now: now.undecided, attempted, MacroStep.begin(start))
+
+
+class Paused(NamedTuple):
+    """A macro step between two gradients. Chains in lockstep take one each, so that none waits for another's halving."""
+
+    macro_step: MacroStep
+    attempt: _Attempt
+
+    @classmethod
+    def begin(cls, start: Array) -> "Paused":
+        return cls(MacroStep.begin(start), _Attempt.begin(start))
+
+    @classmethod
+    def decided(cls, end: Array) -> "Paused":
+        """Before a chain's first macro step."""
+        return cls(MacroStep.begin(end)._replace(trying=jnp.full((), -1, int)), _Attempt.begin(end))
+
+    def stepped(self, stepping: Stepping, density: ValueAndGradient) -> "Paused":
+        attempt = self.macro_step._stepped(self.attempt, stepping, density)
+        after = self.macro_step._after(attempt)
+        goes_on = self.macro_step._goes_on(attempt, stepping)
+        return select(goes_on, Paused(self.macro_step, attempt), Paused(after, _Attempt.begin(after.end)))

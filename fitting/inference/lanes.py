@@ -1,98 +1,113 @@
-"""Running stages in lockstep on accelerators: items from many fits share each launch."""
+"""An accelerator's lanes: the fits of a wave share each launch, as an axis of its arrays.
 
+Each kind of work has a queue. One thread launches them in turn, so that the device never waits for a fit's Python.
+"""
+
+import asyncio
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import jax
-import numpy as np
 
-from fitting.inference.programs import Programs, Stage, shapes_of
-
-HOST_BYTES_A_LAUNCH = 2**30
-
-type _Waiting = tuple[Any, Any, Future[Any]]
+from fitting.inference.cores import usable_cores
+from fitting.inference.programs import flattened, numerics
+from fitting.inference.queues import Placement, Queue, Request, RoutineQueue, WalkQueue
+from fitting.inference.stages import Walk
 
 
 class Lanes:
-    """Each launch takes whatever is waiting, so a finished fit leaves and a hard one holds up no other.
-
-    Launches are padded to a fixed number of lanes with zeros, which ask a stage for no work. A stage then
-    compiles once, and an item's result does not depend on its company.
-    """
-
-    def __init__(self, devices: Sequence[Any], precision: str, lanes: int) -> None:
-        self._programs, self._devices = Programs(devices, precision, lockstep=True), devices
-        self._lanes_a_device = -(-lanes // len(devices))
-        self._widths: dict[Any, int] = {}
-        self._waiting: dict[Any, list[_Waiting]] = defaultdict(list)
-        self._lock, self._launcher = threading.Lock(), ThreadPoolExecutor(1)
+    def __init__(self, devices: Sequence[Any], precision: str, count: int) -> None:
+        self.count, self._placement = count, Placement(tuple(devices), precision, count)
+        # Routines invert ill-conditioned matrices, so they need float64, which a TPU lacks.
+        self.run_routines = devices[0].platform != "tpu"
+        self._queues: dict[Hashable, Queue] = {}
+        self._ready: list[Queue] = []
+        self._compilers, self._changed, self._closed = ThreadPoolExecutor(usable_cores()), threading.Event(), False
 
     def __enter__(self) -> Self:
+        threading.Thread(target=self._serve, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._launcher.shutdown(wait=False, cancel_futures=True)
-        with self._lock:
-            while self._waiting:
-                for *_unused, future in self._waiting.popitem()[1]:
-                    future.cancel()
+        self._closed = True
+        self._changed.set()
+        self._compilers.shutdown(wait=False, cancel_futures=True)
 
-    def map(self, stage: Stage, data: Any, items: Sequence[Any]) -> list[Any]:
-        mine: list[_Waiting] = [(data, item, Future()) for item in items]
-        kind = (stage, shapes_of(mine[0][:2]))
-        with self._lock:
-            if kind not in self._waiting:
-                self._launcher.submit(self._drain, kind)
-            self._waiting[kind] += mine
-        return [future.result() for *_, future in mine]
+    def prepare_walk(self, stage: Walk, shared: Any, rows: Any) -> None:
+        self._prepare((stage, flattened(shared)[1]), lambda: WalkQueue(stage, (shared, rows), self._placement))
 
-    def _drain(self, kind: Any) -> None:
-        with self._lock:
-            taken = self._waiting.pop(kind, [])
+    def prepare_routine(self, routine: Callable[..., Any], *arguments: Any) -> None:
+        placement = self._placement._replace(precision="float64")
+        self._prepare((routine, flattened(arguments)[1]), lambda: RoutineQueue(routine, arguments, placement))
+
+    def walk(self, stage: Walk, shared: Any, rows: Any, size: int) -> asyncio.Future[Any] | None:
+        """None, if nothing of these shapes was prepared."""
+        leaves, shapes = flattened(shared)
+        size = min(each for each in stage.sizes if each >= min(size, stage.sizes[-1]))
+        return self._ask((stage, shapes), leaves, jax.tree.leaves(rows), size)
+
+    def compute(self, routine: Callable[..., Any], arguments: tuple[Any, ...]) -> asyncio.Future[Any] | None:
+        leaves, shapes = flattened(arguments)
+        return self._ask((routine, shapes), leaves, [], 1)
+
+    def _ask(self, kind: Hashable, shared: list[Any], rows: list[Any], size: int) -> asyncio.Future[Any] | None:
+        if not (queue := self._queues.get(kind)):
+            return None
+        request = Request(shared, rows, size, asyncio.get_running_loop().create_future())
+        if not queue.requests:
+            queue.waiting_since = time.perf_counter()
+        queue.waiting.append(request)
+        if not self._changed.is_set():
+            self._changed.set()
+        return request.future
+
+    def _prepare(self, kind: Hashable, make: Callable[[], Queue]) -> None:
+        if kind not in self._queues:
+            queue = self._queues[kind] = make()
+            self._compilers.submit(self._compile, queue)
+
+    def _compile(self, queue: Queue) -> None:
         try:
-            while taken:
-                results = self._launch(kind, taken)
-                for (*_, future), result in zip(taken, results, strict=False):
-                    future.set_result(result)
-                taken = taken[len(results) :]
-        except BaseException as error:
-            for *_, future in taken:
-                future.set_exception(error)
+            with numerics(queue.placement.precision):
+                queue.compile()
+        finally:  # its first launch meets any error again, and passes it to the fits
+            self._ready.append(queue)
+            self._changed.set()
 
-    def _launch(self, kind: Any, waiting: list[_Waiting]) -> list[Any]:
-        """The results for as many of `waiting` as fit in one launch: none, if memory ran out."""
-        stage, inputs = kind[0], [each[:2] for each in waiting]
-        if kind not in self._widths:
-            self._widths[kind] = self._width_that_fits(stage, inputs[0])
-        lanes = self._widths[kind] * len(self._devices)
-        inputs = inputs[:lanes]
+    def _serve(self) -> None:
+        while not self._closed:
+            self._changed.clear()
+            if busy := [queue for queue in self._ready if queue.requests]:
+                self._launch(max(busy, key=_urgency))
+            else:
+                self._changed.wait()
 
-        def padded(*rows: np.ndarray) -> np.ndarray:
-            stacked = np.zeros((lanes, *rows[0].shape), rows[0].dtype)
-            np.stack(rows, out=stacked[: len(rows)])
-            return stacked
-
+    def _launch(self, queue: Queue) -> None:
+        began = time.perf_counter()
         try:
-            leaves, structure = jax.tree.flatten(self._programs.run(stage, *jax.tree.map(padded, *inputs)))
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error) or self._widths[kind] == 1:
-                raise
-            self._widths[kind] //= 2
-            return []
-        return [jax.tree.unflatten(structure, [leaf[lane].copy() for leaf in leaves]) for lane in range(len(inputs))]
+            with numerics(queue.placement.precision):
+                answered = queue.launch()
+        except Exception as error:
+            answered = [] if "RESOURCE_EXHAUSTED" in str(error) and queue.narrow() else queue.fail(error)
+        queue.waiting_since = time.perf_counter()
+        queue.cost = min(queue.waiting_since - began, 2 * queue.cost)  # a first launch is slow
+        if answered and not self._closed:
+            answered[0].future.get_loop().call_soon_threadsafe(_answer, answered)
 
-    def _width_that_fits(self, stage: Stage, example: Any) -> int:
-        width = -(-self._lanes_a_device // getattr(stage, "lanes_an_item", 1))
-        device_bytes = (self._devices[0].memory_stats() or {}).get("bytes_limit", 2 * HOST_BYTES_A_LAUNCH)
-        while True:
-            lanes = width * len(self._devices)
-            inputs = jax.tree.map(lambda leaf, n=lanes: jax.ShapeDtypeStruct((n, *leaf.shape), leaf.dtype), example)
-            needs = self._programs.compiled(stage, *inputs).memory_analysis()
-            moved = needs.argument_size_in_bytes + needs.output_size_in_bytes
-            excess = max(moved / HOST_BYTES_A_LAUNCH, (moved + needs.temp_size_in_bytes) / (device_bytes / 2))
-            if excess <= 1 or width == 1:
-                return width
-            width = max(1, width >> int(np.ceil(np.log2(excess))))
+
+def _urgency(queue: Queue) -> float:
+    """The waiting that a launch would end, for each second that it takes. Cheap work is thus saved up for a while."""
+    return queue.requests * (1 + (time.perf_counter() - queue.waiting_since) / queue.cost)
+
+
+def _answer(requests: list[Request]) -> None:
+    for request in requests:
+        if request.future.cancelled():
+            continue
+        if isinstance(request.result, Exception):
+            request.future.set_exception(request.result)
+        else:
+            request.future.set_result(request.result)

@@ -1,7 +1,7 @@
 """A No-U-Turn trajectory (Hoffman and Gelman 2014) with multinomial draws (Betancourt 2017), a macro step at a time.
 
 NumPyro builds a whole trajectory in one call, with steps of one size. This one shortens its steps where it must,
-and can pause after any of them, so that chains in lockstep need not wait for the longest.
+and can pause after any gradient, so that chains in lockstep need not wait for the longest.
 """
 
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from fitting.inference.integrator import Point, macro_step
+from fitting.inference.arrays import select
+from fitting.inference.integrator import MacroStep, Paused, Point, Stepping, macro_step
 from fitting.inference.stages import ValueAndGradient
 
 MAX_TREE_DEPTH = 10  # as in Stan
@@ -72,15 +73,35 @@ def init(start: Point) -> Trajectory:
 
 
 def step(now: Trajectory, density: ValueAndGradient, parameters: Parameters, uniforms: Array) -> Trajectory:
-    """Longer by one macro step. One that diverges or cannot be reversed voids its doubling, as a U-turn does."""
-    for_direction, for_candidate, for_draw = uniforms
-    number = now.macro_steps + 1
+    """Longer by one macro step."""
+    now, stepping = _aimed(now, parameters, uniforms)
+    return _extended(now, macro_step(now.tip, stepping, density), parameters, uniforms)
+
+
+def step_once(
+    now: Trajectory, paused: Paused, density: ValueAndGradient, parameters: Parameters, uniforms: Array
+) -> tuple[Trajectory, Paused]:
+    """One gradient's worth of `step`. The trajectory stays as it is until the macro step is decided."""
+    aimed, stepping = _aimed(now, parameters, uniforms)
+    paused = select(paused.macro_step.undecided, paused, Paused.begin(aimed.tip)).stepped(stepping, density)
+    return select(paused.macro_step.undecided, now, _extended(aimed, paused.macro_step, parameters, uniforms)), paused
+
+
+def _aimed(now: Trajectory, parameters: Parameters, uniforms: Array) -> tuple[Trajectory, Stepping]:
+    """Each doubling grows from an end that is chosen at random."""
+    opens_doubling = (now.macro_steps + 1) & now.macro_steps == 0
+    reverses = opens_doubling & (uniforms[0] < 0.5)
+    tip, tail, direction = select(reverses, (now.tail, now.tip, -now.direction), (now.tip, now.tail, now.direction))
+    now = now._replace(tip=tip, tail=tail, direction=direction)
+    return now, Stepping(direction * parameters.step_size, parameters.leapfrogs, parameters.max_energy_change)
+
+
+def _extended(now: Trajectory, moved: MacroStep, parameters: Parameters, uniforms: Array) -> Trajectory:
+    """A macro step that diverges or cannot be reversed voids its doubling, as a U-turn does."""
+    _, for_candidate, for_draw = uniforms
+    number, direction = now.macro_steps + 1, now.direction
     opens_doubling, closes_doubling = number & now.macro_steps == 0, number & (number + 1) == 0
 
-    reverses = opens_doubling & (for_direction < 0.5)
-    tail, direction = jnp.where(reverses, now.tip, now.tail), jnp.where(reverses, -now.direction, now.direction)
-    origin, step_size = jnp.where(reverses, now.tail, now.tip), direction * parameters.step_size
-    moved = macro_step(origin, step_size, parameters.leapfrogs, parameters.max_energy_change, density)
     point = Point.unpacked(moved.end)
     error = point.energy - now.first_energy
     diverging = ~(moved.stable & (jnp.abs(error) <= MAX_ENERGY_ERROR))
@@ -94,18 +115,18 @@ def step(now: Trajectory, density: ValueAndGradient, parameters: Parameters, uni
     # A point closes a subtree for each of its number's trailing one-bits, and they start in the rows above its own.
     row, closed = lax.population_count(number), lax.population_count(number & ~(number + 1))
     rows, here = jnp.arange(MAX_TREE_DEPTH + 1), jnp.stack([point.position, point.momentum])
-    starts = now.subtree_starts.at[row].set(here, mode="promise_in_bounds", wrap_negative_indices=False)
+    starts = jnp.where((rows == row)[:, None, None], here, now.subtree_starts)
     closing = (rows >= jnp.maximum(row - closed, 1)) & (rows < row)
     void = unusable | (closing & _turned(starts[:, 0], starts[:, 1], point, direction)).any()
 
     joins = closes_doubling & ~void
     moves = joins & (for_draw < jnp.exp(doubling_log_weight - now.log_weight))
-    other_end = Point.unpacked(tail)
+    other_end = Point.unpacked(now.tail)
     turned = _turned(other_end.position, other_end.momentum, point, direction)
     saturated = joins & ~turned & (number + 1 >= 1 << parameters.max_depth)
     return Trajectory(
         tip=moved.end,
-        tail=tail,
+        tail=now.tail,
         chosen=jnp.where(moves, candidate, now.chosen),
         candidate=candidate,
         subtree_starts=starts,

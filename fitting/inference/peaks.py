@@ -5,19 +5,22 @@ A narrow peak may draw one start in a thousand, but one held climb in twenty.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fitting.inference.arrays import namespace
 from fitting.inference.ascent import Climbed
+from fitting.inference.density import Density
 from fitting.inference.gaussian import Gaussian, from_factor
-from fitting.inference.target import STARTS_A_CHUNK, Target
+from fitting.inference.runner import together
+from fitting.inference.target import Target
 
 # A round's starts cost about this many gradients, so a density with short climbs gets more of them.
 GRADIENTS_A_ROUND = 24_000
-MIN_STARTS, MAX_STARTS = 2 * STARTS_A_CHUNK, 64 * STARTS_A_CHUNK
+MIN_STARTS, MAX_STARTS = 128, 4096
 START_WIDTHS = (1, 2)  # in sds of the spread: data often pull a parameter into its prior's tail
-HELD_CLIMBS = 2 * STARTS_A_CHUNK  # a round; at one in twenty, two rounds miss a peak twice in a million
+HELD_CLIMBS = 128  # a round; at one in twenty, two rounds miss a peak twice in a million
 HELD_COORDINATES = 16  # those that the data narrow most, since the rest follow them
 HELD_MOVES = (0.3, 1.3)  # in sds of the spread
 HELD_STEPS = 60  # the rest need only reach the new basin, not its top
@@ -46,14 +49,12 @@ class Peak(NamedTuple):
     gaussian: Gaussian  # Laplace's approximation
     height: float
     lead: Lead
-
-    @property
-    def log_mass(self) -> float:
-        return self.height - self.gaussian.log_peak()
+    sds: np.ndarray
+    log_mass: float
 
     def holds(self, positions: np.ndarray, heights: np.ndarray) -> np.ndarray:
         """Within an sd of it in every coordinate, and not clearly higher. Climbs stall about that far from a top."""
-        near = (np.abs(positions - self.gaussian.mean) < self.gaussian.sds()).all(-1)
+        near = (np.abs(positions - self.gaussian.mean) < self.sds).all(-1)
         return near & (heights < self.height + 1)
 
 
@@ -80,44 +81,51 @@ class PeakSearch:
         log_volume = len(self.spread.mean) * np.log(START_WIDTHS[1]) / 2 - self.spread.log_peak()
         return np.asarray(log_density + log_volume > log_mass - MASS_MARGIN)
 
-    def climb_from_hints(self, hints: Sequence[Peak]) -> None:
+    async def climb_from_hints(self, hints: Sequence[Peak]) -> None:
         """`hints` are the peaks of a similar density. What arrived at one counts for the peak that it leads to."""
         for hint in hints:
-            if peak := self._polish(hint.gaussian, 0):
+            if peak := await self._polish(hint.gaussian, 0):
                 peak.lead.arrivals += hint.lead.arrivals
 
-    def climb_from_starts(self, search_round: int, max_starts: int = MAX_STARTS) -> None:
+    async def climb_from_starts(self, search_round: int, max_starts: int = MAX_STARTS) -> None:
         rng = self.target.rng("starts", search_round)
-        gradients = self._climb_from_starts(MIN_STARTS, rng, search_round)
-        affordable = int(MIN_STARTS * GRADIENTS_A_ROUND / gradients) // STARTS_A_CHUNK * STARTS_A_CHUNK
+        gradients = await self._climb_from_starts(MIN_STARTS, rng, search_round)
+        affordable = int(MIN_STARTS * GRADIENTS_A_ROUND / gradients) // (MIN_STARTS // 2) * (MIN_STARTS // 2)
         if (more := min(affordable, max_starts) - MIN_STARTS) > 0:
-            self._climb_from_starts(more, rng, search_round)
+            await self._climb_from_starts(more, rng, search_round)
         if not self.peaks:
             raise NoFiniteDensityError
 
-    def _climb_from_starts(self, count: int, rng: np.random.Generator, search_round: int) -> int:
+    async def _climb_from_starts(self, count: int, rng: np.random.Generator, search_round: int) -> int:
         noise = rng.standard_normal((count, len(self.spread.mean))) * rng.uniform(*START_WIDTHS, (count, 1))
-        ends = self.target.climb(self.spread.unwhiten(noise), self.spread)
+        ends = await self.target.climb(noise, self.spread)
         self.starts += count
-        self._examine(ends, rng, search_round)
+        await self._examine(ends._replace(position=self.spread.unwhiten(ends.position)), rng, search_round)
         return int(ends.steps.sum())
 
-    def climb_held(self, search_round: int) -> None:
-        """From the heaviest peaks, each in its own metric, which halves the steps. The heavier get more climbs."""
-        origins = [peak.gaussian for peak in self.worthwhile[:MAX_ORIGINS]]
-        rng = self.target.rng("held", search_round)
+    async def climb_held(self, search_round: int) -> None:
+        """From the heaviest peaks. The heavier get more climbs."""
+        origins, rng = self.worthwhile[:MAX_ORIGINS], self.target.rng("held", search_round)
         shares = 1 / np.arange(1, len(origins) + 1)
-        for origin, count in zip(origins, np.ceil(HELD_CLIMBS * shares / shares.sum()).astype(int), strict=True):
-            held = np.resize(rng.permutation(leading_coordinates(origin.sds(), self.spread, HELD_COORDINATES)), count)
-            moves = rng.choice([-1, 1], count) * rng.uniform(*HELD_MOVES, count) * self.spread.scale[held]
-            starts = np.tile(origin.mean, (count, 1))
-            starts[np.arange(count), held] += moves
-            ends = self.target.climb(self.target.climb(starts, origin, held, HELD_STEPS).position, origin)
-            self.held_climbs += int(count)
-            self._examine(ends, rng, search_round, origin)
+        counts = np.ceil(HELD_CLIMBS * shares / shares.sum()).astype(int)
+        self.held_climbs += int(counts.sum())
+        climbs = map(self._held_and_let_go, origins, counts, rng.spawn(len(origins)))
+        for origin, ends in zip(origins, await together(climbs), strict=True):
+            await self._examine(ends, rng, search_round, origin)
 
-    def _examine(
-        self, ends: Climbed, rng: np.random.Generator, search_round: int, origin: Gaussian | None = None
+    async def _held_and_let_go(self, origin: Peak, count: int, rng: np.random.Generator) -> Climbed:
+        """In the peak's own metric, which halves the steps."""
+        metric = origin.gaussian
+        held = np.resize(rng.permutation(leading_coordinates(origin.sds, self.spread, HELD_COORDINATES)), count)
+        moves = rng.choice([-1, 1], count) * rng.uniform(*HELD_MOVES, count) * self.spread.scale[held]
+        starts = np.tile(metric.mean, (count, 1))
+        starts[np.arange(count), held] += moves
+        moved = await self.target.climb(metric.whiten(starts), metric, held, HELD_STEPS)
+        ends = await self.target.climb(moved.position, metric)
+        return ends._replace(position=metric.unwhiten(ends.position))
+
+    async def _examine(
+        self, ends: Climbed, rng: np.random.Generator, search_round: int, origin: Peak | None = None
     ) -> None:
         """Count each end for its peak, unless it only came back to its `origin`, and add the peaks that are new."""
         unexplained = np.isfinite(ends.log_density)
@@ -127,7 +135,7 @@ class PeakSearch:
             if index is not None:
                 arrived[index] = True
             unexplained[arrived] = False
-            if peak.gaussian is not origin:
+            if peak is not origin:
                 peak.lead.arrivals += int(arrived.sum())
 
         for peak in self.peaks:
@@ -140,46 +148,55 @@ class PeakSearch:
             # In turn the highest, and one at random: a low peak with a wide basin may hold the most.
             indices = np.flatnonzero(unexplained)
             index = int(rng.choice(indices) if examined % 2 else indices[ends.log_density[indices].argmax()])
-            near = _laplace(self.target, self.spread._replace(mean=ends.position[index]), step=1e-2)
-            if found := self._polish(near, search_round):
+            near = await _laplace(self.target, self.spread._replace(mean=ends.position[index]), step=1e-2)
+            if found := await self._polish(near, search_round):
                 credit(found, index)
             unexplained[index] = False
 
-    def _polish(self, near: Gaussian, search_round: int) -> Peak | None:
+    async def _polish(self, near: Gaussian, search_round: int) -> Peak | None:
         """The peak above `near`, added if it is new. A climb that stalled finishes once the curvature is taken out."""
         for _ in range(MAX_POLISHES):
-            climbed = self.target.climb(near.mean[None], near)
-            (top,), (height,) = climbed.position, climbed.log_density
+            climbed = await self.target.climb(np.zeros((1, len(near.mean))), near)
+            top, height = near.unwhiten(climbed.position[0]), climbed.log_density[0]
             if not np.isfinite(height):
                 return None
             if known := next((peak for peak in self.peaks if peak.holds(top, height)), None):
                 return known
-            before, near = near, _laplace(self.target, near._replace(mean=top), step=0.25)
+            before, near = near, await _laplace(self.target, near._replace(mean=top), step=0.25)
             if np.abs(np.log(near.scale / before.scale)).max() < 1:
                 break
-        new = Peak(near, float(height), Lead(search_round))
+        new = Peak(near, float(height), Lead(search_round), near.sds(), height - near.log_peak())
         self.peaks = sorted([*self.peaks, new], key=lambda peak: -peak.log_mass)
         return new
 
 
-def quick_peaks(target: Target, spread: Gaussian, rounds: int, hints: Sequence[Peak] = ()) -> list[Peak]:
+async def quick_peaks(target: Target, spread: Gaussian, rounds: int, hints: Sequence[Peak] = ()) -> list[Peak]:
     """The heaviest, from climbs alone, to serve as hints."""
     search = PeakSearch(target, spread)
-    search.climb_from_hints(hints)
+    await search.climb_from_hints(hints)
     for search_round in range(rounds):
-        search.climb_from_starts(search_round)
-        search.climb_held(search_round)
+        await search.climb_from_starts(search_round)
+        await search.climb_held(search_round)
     return search.peaks[:MAX_HINTS]
 
 
-def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:
-    """The Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes."""
-    axes = np.eye(len(guess.mean))
-    gradients = target.evaluate(guess.unwhiten(step * np.concatenate([axes, -axes]))).gradient
-    ahead, behind = np.split(guess.whiten_gradient(gradients), 2)
+async def _laplace(target: Target, guess: Gaussian, step: float) -> Gaussian:
+    gaussian, finite = await target.compute(laplace, target.density, guess, step)
+    if finite:
+        return gaussian
+    return await _laplace(target, guess, step / 10) if step > 1e-4 else guess
+
+
+def laplace(density: Density, guess: Gaussian, step: Any) -> tuple[Gaussian, Any]:
+    """A routine: the Gaussian with the curvature at `guess.mean`, by differences of gradients along `guess`'s axes,
+    and whether those were finite.
+    """
+    numpy = namespace(guess.mean)
+    axes = numpy.eye(len(guess.mean))
+    gradients = density.gradients(guess.unwhiten(step * numpy.concatenate([axes, -axes])))
+    ahead, behind = numpy.split(guess.whiten_gradient(gradients), 2)
     curvature = (behind - ahead) / (2 * step)
-    if not np.isfinite(curvature).all():
-        return _laplace(target, guess, step / 10) if step > 1e-4 else guess
-    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    sds = np.maximum(np.abs(values), MAX_WIDENING**-2) ** -0.5
-    return from_factor(guess.mean, guess._replace(mean=0.0).unwhiten((vectors * sds).T))
+    finite = numpy.isfinite(curvature).all()
+    values, vectors = numpy.linalg.eigh(numpy.where(finite, (curvature + curvature.T) / 2, axes))
+    sds = numpy.maximum(abs(values), MAX_WIDENING**-2) ** -0.5
+    return from_factor(guess.mean, guess._replace(mean=0.0).unwhiten((vectors * sds).T)), finite

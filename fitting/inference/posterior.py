@@ -18,6 +18,7 @@ class SampledRegion(NamedTuple):
     draws: Draws  # [chain, draw]
     values: np.ndarray  # the monitored quantities [chain, draw, quantity]
     diagnostics: Diagnostics
+    sticks: bool
     step_size: float
     mass: Evidence = Evidence(0.0, 0.0)
     weight: float = 1.0
@@ -25,10 +26,6 @@ class SampledRegion(NamedTuple):
     @property
     def length(self) -> int:
         return self.values.shape[1]
-
-    def thinned(self, every: int) -> "SampledRegion":
-        """Its diagnostics stay those of the whole chains."""
-        return self._replace(draws=self.draws.take(np.s_[:, ::every]), values=self.values[:, ::every])
 
 
 class Mode(NamedTuple):
@@ -78,6 +75,12 @@ class Posterior(NamedTuple):
     @property
     def evidence(self) -> Evidence:
         return total_mass(self.regions)
+
+    def thinned(self, every: int) -> "Posterior":
+        """Its diagnostics stay those of the whole chains."""
+        kept = np.s_[:, ::every]
+        regions = [each._replace(draws=each.draws.take(kept), values=each.values[kept]) for each in self.regions]
+        return self._replace(regions=regions)
 
     @property
     def mattering(self) -> list[SampledRegion]:

@@ -1,17 +1,13 @@
 """Compiling each stage once for its shapes, precision and devices."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
-
-type Stage = Callable[[Any, Any], Any]
-
-LANE = "lane"
 
 # XLA's defaults suit large tensors. On these small ones they halve a CPU's speed, and tuning for a GPU takes a minute.
 COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
@@ -45,9 +41,21 @@ def numerics(precision: str = "float64") -> Iterator[None]:
         yield
 
 
-def shapes_of(tree: Any) -> Any:
+def flattened(tree: Any) -> tuple[list[Any], Hashable]:
+    """Its leaves, and what a program that takes it depends on."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    return leaves, (structure, *[getattr(leaf, "shape", ()) for leaf in leaves])
+
+
+def cast(tree: Any, precision: str) -> Any:
+    types = {"f": precision, "i": precision.replace("float", "int")}
+
+    def cast_leaf(leaf: Any) -> np.ndarray:
+        array = np.asarray(leaf)
+        return array.astype(types.get(array.dtype.kind, array.dtype), copy=False)
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(cast_leaf, tree)
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
@@ -61,36 +69,16 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
         return _compile(lowered, accepted)
 
 
-class Programs:
-    """Runs `stage(data, item)`; with `lockstep`, for each row of its inputs. NumPy goes in and comes out."""
-
-    def __init__(self, devices: Sequence[Any], precision: str, *, lockstep: bool) -> None:
-        self.devices, self.precision, self.lockstep = list(devices), precision, lockstep
-
-    def run(self, stage: Stage, data: Any, item: Any) -> Any:
-        with numerics(self.precision):
-            return jax.tree.map(np.asarray, self.compiled(stage, data, item)(data, item))
-
-    def compiled(self, stage: Stage, data: Any, item: Any) -> Any:
-        key = (stage, shapes_of((data, item)), self.lockstep, self.precision, *self.devices)
-        mine: Future[Any] = Future()
-        with _compiled_lock:
-            program = _compiled.setdefault(key, mine)
-        if program is mine:
-            try:
-                with numerics(self.precision):
-                    options = COMPILER_OPTIONS.get(self.devices[0].platform, {})
-                    mine.set_result(_compile(self.jitted(stage).lower(data, item), options))
-            except BaseException as error:
-                del _compiled[key]
-                mine.set_exception(error)
-        return program.result()
-
-    def jitted(self, stage: Stage) -> Any:
-        mesh = jax.sharding.Mesh(np.array(self.devices), ("devices",))
-        rows = jax.sharding.PartitionSpec(*["devices"] * self.lockstep)
-        if self.lockstep:  # each device loops by itself, so that none waits on another
-            stage = jax.shard_map(
-                jax.vmap(stage, axis_name=LANE), mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False
-            )
-        return jax.jit(stage, in_shardings=jax.sharding.NamedSharding(mesh, rows))
+def compiled(key: Hashable, lower: Callable[[], Any], platform: str, precision: str) -> Any:
+    """The program that `lower` gives. Of the threads that ask for one `key`, only the first compiles it."""
+    key, mine = (key, platform, precision), Future[Any]()
+    with _compiled_lock:
+        program = _compiled.setdefault(key, mine)
+    if program is mine:
+        try:
+            with numerics(precision):
+                mine.set_result(_compile(lower(), COMPILER_OPTIONS.get(platform, {})))
+        except BaseException as error:
+            del _compiled[key]
+            mine.set_exception(error)
+    return program.result()

@@ -1,13 +1,14 @@
 """A region: chains that have settled together, with the kernel that suits them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fitting.inference.draws import Draws, join
+from fitting.inference.arrays import namespace, select
+from fitting.inference.draws import Draws
 from fitting.inference.metric import Metric
 from fitting.inference.peaks import Lead
-from fitting.inference.target import ChainRun, Kernel
+from fitting.inference.target import Chains, Kernel, Target
 from fitting.inference.territory import Territory
 
 TARGET_ACCEPTANCE = 0.8  # as in Stan
@@ -22,7 +23,7 @@ KERNEL_WIDENING = 0.5
 VALLEY = 0.5  # of the lower side's density; a shallower dip is within a histogram's noise
 _BINS = 7  # across a valley
 _DRAWS_FOR_A_METRIC = 100  # as many as a trial has
-_MAX_METRIC_DRAWS = 2000  # more cost time, and change the metric little
+ROOMS = 300, 2000  # for the draws of a metric. More cost time, and change it little
 _SEGMENTS = 10  # of a chain. Over each, all but the slowest directions average out
 
 
@@ -33,62 +34,57 @@ class Region(NamedTuple):
     log_mass: float = 0.0
     target_acceptance: float = TARGET_ACCEPTANCE
     territory: Territory | None = None  # during the search, chains go where they will
+    # These two come with each refit.
+    envelope: Any = None  # a `Metric` as wide as its draws
+    edges: Any = None  # [low or high, the log density and each coordinate]
 
-    def runs(self, length: int, chains: int, label: tuple[object, ...]) -> list[ChainRun]:
+    def chains(self, length: int, count: int) -> Chains:
         """Its chains continued. Any further ones branch off from evenly spaced earlier draws."""
-        have, drawn = self.draws.log_density.shape
-        starts = [self.draws.take((at % have, -1 - at // have * drawn * have // chains)) for at in range(chains)]
-        return [
-            ChainRun(start, self.kernel, length, (*label, at), territory=self.territory)
-            for at, start in enumerate(starts)
-        ]
+        (have, drawn), at = self.draws.shape, np.arange(count)
+        starts = self.draws.take((at % have, -1 - at // have * drawn * have // count))
+        return Chains(starts, self.kernel, length, territory=self.territory)
 
-    def _thinned(self) -> Draws:
-        return self.draws.take(np.s_[:, :: -(-self.draws.log_density.size // _MAX_METRIC_DRAWS)]).flat()
-
-    def refitted(self) -> "Region":
+    async def refitted(self, target: Target) -> "Region":
         """With the metric, and the length of a macro step, that its draws call for."""
-        draws = self._thinned()
-        metric = Metric.fit(draws.position, draws.gradient, self.kernel.metric).widened(draws.position, KERNEL_WIDENING)
-        leapfrogs = np.clip(self.kernel.leapfrogs * draws.macro_steps.mean() // MACRO_STEPS_A_DRAW, 1, MAX_LEAPFROGS)
-        return self._replace(kernel=Kernel(metric, self.kernel.step_size, int(leapfrogs)))
+        count = min(self.draws.log_density.size, ROOMS[-1])
+        draws = self.draws.evenly(target.room(count, ROOMS))
+        metric, envelope, edges = await target.compute(refit, draws, count, self.kernel.metric)
+        leapfrogs = self.kernel.leapfrogs * draws.statistics.macro_steps.mean() // MACRO_STEPS_A_DRAW
+        kernel = Kernel(metric, self.kernel.step_size, int(max(1, min(leapfrogs, MAX_LEAPFROGS))))
+        return self._replace(kernel=kernel, envelope=envelope, edges=edges)
 
-    def envelope(self) -> Metric:
-        """A distribution as wide as its draws."""
-        return self.kernel.metric.widened(self._thinned().position)
-
-    def spans(self, others: list[Draws]) -> np.ndarray:
-        """Whether the median of each set of draws lies within its edges, in every coordinate and in log density."""
-        low, high = np.quantile(_with_log_density(self.draws), [EDGE, 1 - EDGE], axis=0)
-        medians = np.array([np.median(_with_log_density(draws), 0) for draws in others]).reshape(-1, len(low))
-        return ((low <= medians) & (medians <= high)).all(1)
+    def spans(self, places: np.ndarray) -> np.ndarray:
+        """Whether each of `places`, from `medians`, lies within its edges."""
+        return ((self.edges[0] <= places) & (places <= self.edges[1])).all(-1)
 
     def covers(self, other: "Region") -> bool:
-        return bool(self.spans([other.draws])[0]) and not _apart(self.draws.flat(), other.draws.flat())
+        theirs = other.draws.flat()
+        return bool(self.spans(medians(theirs))) and not _apart(self.draws.flat(), theirs)
 
     def by_place(self) -> list["Region"]:
         """A region for each group of its chains, where they have gone separate ways."""
-        groups: list[list[Draws]] = []
-        for chain in map(self.draws.take, range(len(self.draws.log_density))):
-            group = next((group for group in groups if not all(_apart(chain, other) for other in group)), None)
-            if group is None:
-                groups.append([chain])
+        groups: list[list[int]] = []
+        for chain in range(self.draws.shape[0]):
+            for group in groups:
+                if not all(_apart(self.draws.take(chain), self.draws.take(other)) for other in group):
+                    group.append(chain)
+                    break
             else:
-                group.append(chain)
-        return [self._replace(draws=join(group, np.stack)) for group in groups]
+                groups.append([chain])
+        return [self._replace(draws=self.draws.take(group)) for group in groups]
 
     def within(self, territory: Territory) -> "Region":
         """Confined to it, with only the draws that lie there."""
         draws = self.draws.flat()
-        inside = territory.unpadded().contains(draws.position)
+        inside = territory.contains(draws.position)
         return self._replace(territory=territory, draws=self.draws if inside.all() else draws.take(inside).take(None))
 
     def split(self, *, only_at_a_valley: bool) -> list["Region"]:
-        """In two, across the direction in which its chains move slowest; or none, if it cannot be."""
-        chains, length = self.draws.log_density.shape
+        """In two, across the direction in which its chains move slowest; or none, if it cannot be. Refit it first."""
+        chains, length = self.draws.shape
         if not (self.territory and self.territory.can_cut and length >= _SEGMENTS):
             return []
-        gaussian, positions = self.envelope().linearised(), self.draws.position[:, : length // _SEGMENTS * _SEGMENTS]
+        gaussian, positions = self.envelope.linearised(), self.draws.position[:, : length // _SEGMENTS * _SEGMENTS]
         segments = gaussian.whiten(positions).reshape(chains * _SEGMENTS, -1, positions.shape[-1]).mean(1)
         slowest = np.linalg.svd(segments - segments.mean(0), full_matrices=False).Vh[0]
         normal = gaussian.unwhiten_gradient(slowest)
@@ -106,6 +102,23 @@ class Region(NamedTuple):
         ]
 
 
+def refit(draws: Draws, count: Any, fallback: Metric) -> tuple[Metric, Metric, Any]:
+    """A routine: the metric, envelope and edges of `count` distinct draws. `fallback` serves if they never moved."""
+    numpy, positions, gradients = namespace(draws.table), draws.position, draws.gradient
+    width, steepness = positions.std(0), gradients.std(0)
+    moved = ((width > 1e-9 * fallback.width) & (steepness > 0) & numpy.isfinite(steepness)).all()
+    harmless = numpy.sin(numpy.arange(positions.size)).reshape(positions.shape)
+    fitted = Metric.fit(*select(moved, (positions, gradients), (harmless, -harmless)), count, (KERNEL_WIDENING, 1.0))
+    metric, envelope = select(moved, fitted, [fallback, fallback])
+    edge = round(EDGE * len(positions))
+    return metric, envelope, numpy.sort(_with_log_density(draws).T)[:, np.array([edge, -1 - edge])].T
+
+
+def medians(draws: Draws) -> np.ndarray:
+    """Of draws [..., draw]: the log density's, and each coordinate's."""
+    return np.sort(_with_log_density(draws).swapaxes(-1, -2))[..., draws.shape[-1] // 2]
+
+
 def has_valley(values: np.ndarray, start: float, end: float, weights: np.ndarray | None = None) -> bool:
     """Whether the histogram of `values` dips clearly between two of them."""
     along = (values - start) / (end - start) * (_BINS - 1)
@@ -113,8 +126,8 @@ def has_valley(values: np.ndarray, start: float, end: float, weights: np.ndarray
     return bool(density[1:-1].min() < VALLEY * min(density[0], density[-1]))
 
 
-def _with_log_density(draws: Draws) -> np.ndarray:
-    return np.column_stack([draws.position.reshape(draws.log_density.size, -1), draws.log_density.ravel()])
+def _with_log_density(draws: Draws) -> Any:
+    return namespace(draws.table).concatenate([draws.log_density[..., None], draws.position], -1)
 
 
 def _apart(one: Draws, other: Draws) -> bool:

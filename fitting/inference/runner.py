@@ -1,16 +1,20 @@
-"""Running stages on every CPU core, with an accelerator's lanes beside them if there are any."""
+"""Running fits. Each is a coroutine that decides what to compute next, and waits for cores or lanes to compute it."""
 
-import os
-from collections.abc import Callable, Sequence
+import asyncio
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
-from fitting.inference.programs import Programs, Stage
+from fitting.inference.cores import Cores, joined, row_count, usable_cores
+from fitting.inference.lanes import Lanes
+from fitting.inference.stages import Walk
 
-type Map = Callable[[Stage, Any, Sequence[Any]], list[Any]]
+_SHARED_RESULTS = 8  # more than the kinds of calibration that one batch takes turns among
 
 
 class Device(NamedTuple):
@@ -19,40 +23,65 @@ class Device(NamedTuple):
     number: int = 1
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+async def together[T](work: Iterable[Awaitable[T]]) -> list[T]:
+    """`asyncio.gather`, without its cost where there is only one."""
+    work = list(work)
+    return [await work[0]] if len(work) == 1 else await asyncio.gather(*work)
 
 
 class Runner:
-    """Runs `stage(data, item)` for many items, one a thread. `lanes` does the same in lockstep, on `device`."""
+    """Whatever was prepared for `lanes` runs there, and all else on the cores, so a rare shape compiles nothing there."""
 
-    def __init__(self, precision: str, lanes: Map | None = None, device: Device | None = None) -> None:
-        self.precision, self.lanes, self.device, self.closed = precision, lanes, device or Device(), False
-        self._types = {"f": np.dtype(precision), "i": np.dtype(precision.replace("float", "int"))}
-        self._programs = Programs(jax.devices("cpu")[:1], precision, lockstep=False)
-        self._pool = ThreadPoolExecutor(usable_cores())
+    def __init__(self, precision: str, lanes: Lanes | None = None, device: Device | None = None) -> None:
+        self.precision, self.lanes, self.device = precision, lanes, device or Device()
+        self.cores = Cores(precision)
+        self._routines = ThreadPoolExecutor(usable_cores())  # apart from `cores`, which they wait on
+        self._shared: OrderedDict[Hashable, asyncio.Future[Any]] = OrderedDict()
+        self.prepared: set[Hashable] = set()
+        self._loop = asyncio.new_event_loop()
 
     def __enter__(self) -> Self:
+        # In a thread of its own, because a notebook's already has a loop.
+        threading.Thread(target=self._run_loop, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.closed = True
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self.run(self._cancel_the_rest())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._routines.shutdown(wait=False, cancel_futures=True)
+        self.cores.close()
 
-    def cast(self, tree: Any) -> Any:
-        def cast_leaf(leaf: Any) -> np.ndarray:
-            array = np.asarray(leaf)
-            return array.astype(self._types.get(array.dtype.kind, array.dtype), copy=False)
+    def _run_loop(self) -> None:
+        with closing(self._loop):
+            self._loop.run_forever()
 
-        with np.errstate(over="ignore"):
-            return jax.tree.map(cast_leaf, tree)
+    async def _cancel_the_rest(self) -> None:
+        rest = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in rest:
+            task.cancel()
+        await asyncio.gather(*rest, return_exceptions=True)
 
-    def prepare(self, stage: Stage, data: Any, item: Any) -> None:
-        """Start compiling a stage that will be needed later."""
-        self._pool.submit(self._programs.compiled, stage, *self.cast((data, item)))
+    def run[T](self, work: Awaitable[T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()  # type: ignore[arg-type]
 
-    def map(self, stage: Stage, data: Any, items: Sequence[Any], *, lockstep: bool = False) -> list[Any]:
-        data, items = self.cast((data, items))
-        if lockstep and self.lanes:
-            return self.lanes(stage, data, items)
-        return list(self._pool.map(lambda item: self._programs.run(stage, data, item), items))
+    async def walk(self, stage: Walk, shared: Any, rows: Any, size: int = 1, *, in_lanes: bool = True) -> Any:
+        """A result for each row, of at least `size`."""
+        if in_lanes and self.lanes and (result := self.lanes.walk(stage, shared, rows, size)):
+            return await result
+        launches = await together(map(asyncio.wrap_future, self.cores.start(stage, shared, rows)))
+        return joined(launches, row_count(rows))
+
+    async def compute[T](self, routine: Callable[..., T], *arguments: Any) -> T:
+        if self.lanes and (result := self.lanes.compute(routine, arguments)):
+            return await result
+        # NumPy would warn of the NaN that routines select away.
+        return await self._loop.run_in_executor(self._routines, np.errstate(all="ignore")(routine), *arguments)
+
+    async def once[T](self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        """Work that fits have in common is done for the first that asks."""
+        if key not in self._shared:
+            self._shared[key] = asyncio.ensure_future(work())
+            if len(self._shared) > _SHARED_RESULTS:
+                self._shared.popitem(last=False)
+        self._shared.move_to_end(key)
+        return await self._shared[key]

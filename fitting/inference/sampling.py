@@ -6,14 +6,15 @@ import numpy as np
 
 from fitting.inference import checks
 from fitting.inference.chains import DRAWS_A_LAUNCH
-from fitting.inference.draws import join
+from fitting.inference.cores import usable_cores
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.modes import find_modes
 from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior, SampledRegion, total_mass
 from fitting.inference.regions import Region
+from fitting.inference.runner import together
 from fitting.inference.search import Found
 from fitting.inference.stratum import REWEIGH_AFTER, Readings, Stratum
-from fitting.inference.target import Target
+from fitting.inference.target import PATIENCE, Target
 from fitting.inference.warmup import STEP_SIZE_WINDOW, adapt, confined
 from fitting.settings import DEFAULT_ESS, Settings
 
@@ -27,17 +28,20 @@ MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
 VERY_SLOW, SLOW = 0.025, 0.1
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
+# A fit leaves the lanes for the cores after this many gradients a chain, for each lane that there is to a core. The
+# few hard fits of a wave then keep the cores busy for about as long as the rest keep the lanes.
+PATIENCE_A_LANE = 250
 # These cover the small differences between estimators, so that ArviZ agrees with the verdict.
 _ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
 
-def sample(target: Target, found: Found, settings: Settings, readings: Readings | None = None) -> Posterior:
+async def sample(target: Target, found: Found, settings: Settings, readings: Readings | None = None) -> Posterior:
     sampler = _Sampler(target, found, settings, readings or Readings())
-    lengths = sampler.begin(confined(found.regions))
+    lengths = await sampler.begin(confined(found.regions))
     while lengths:
-        sampler.extend(lengths)
-        lengths = sampler.next_lengths()
-    return sampler.posterior(final=True)[0]
+        await sampler.extend(lengths)
+        lengths = await sampler.next_lengths()
+    return (await sampler.posterior(final=True))[0]
 
 
 class _Sampler:
@@ -50,61 +54,69 @@ class _Sampler:
         self.first_length = settings.draws or min(self._first_length(found.regions), settings.max_draws)
         self.strata: list[Stratum] = []
         self._labels, self._so_far = itertools.count(), ""
+        lanes = target.runner.lanes.count if target.runner.lanes else 0
+        self._patience = max(PATIENCE_A_LANE * lanes / usable_cores(), 2 * PATIENCE)
 
     def _first_length(self, regions: list[Region]) -> int:
         """Longer where draws are cheap, unless a low target asks for speed."""
         if self.target_ess < DEFAULT_ESS:
             return FIRST_DRAWS
-        gradients = self.settings.chains * sum(region.draws.gradients.mean() for region in regions)
+        gradients = self.settings.chains * sum(region.draws.statistics.gradients.mean() for region in regions)
         launches = CHEAP_GRADIENTS / gradients // DRAWS_A_LAUNCH
         return int(np.clip(launches * DRAWS_A_LAUNCH, FIRST_DRAWS, 4 * FIRST_DRAWS))
 
-    def _adapted(self, regions: list[Region]) -> list[Region]:
-        return adapt(self.target.named("adapt", next(self._labels)), regions, STEP_SIZE_WINDOW, self.settings.chains)
+    async def _adapted(self, regions: list[Region]) -> list[Region]:
+        target = self.target.named("adapt", next(self._labels)).with_patience(min(self._patience, PATIENCE))
+        return await together(
+            adapt(target.named(at), region, STEP_SIZE_WINDOW, self.settings.chains) for at, region in enumerate(regions)
+        )
 
-    def begin(self, regions: list[Region]) -> dict[Stratum, int]:
+    async def begin(self, regions: list[Region]) -> dict[Stratum, int]:
         """New strata, with their step sizes tuned, and the draws to take in each."""
         new = [
             Stratum(self.target.named("stratum", next(self._labels)), region, self.settings.chains, self.readings)
-            for region in self._adapted(regions)
+            for region in await self._adapted(regions)
         ]
         self.strata += new
         heaviest = max(each.region.log_mass for each in self.strata)
         light = self.settings.draws or min(self.first_length, LIGHT_DRAWS)
         return {each: light if each.region.log_mass < heaviest - LIGHT else self.first_length for each in new}
 
-    def extend(self, lengths: dict[Stratum, int]) -> None:
+    async def extend(self, lengths: dict[Stratum, int]) -> None:
         chains, longest = self.settings.chains, max(each.length + more for each, more in lengths.items())
         self.target.progress(f"sampling: {chains} chains to {longest:,} draws{self._so_far}")
-        results = iter(self.target.sample([run for each, more in lengths.items() for run in each.runs(more)]))
-        for stratum in lengths:
-            draws = join([next(results).draws for _ in range(chains)], np.stack)
-            self.budget -= draws.gradients.sum()
-            stratum.extend(draws)
+        expected = max(more * each.region.draws.statistics.gradients.mean() for each, more in lengths.items())
+        patience = self._patience if expected < self._patience else 0
+        self._patience = max(0, patience - expected)
+        drawn = await together(stratum.draw(more, patience) for stratum, more in lengths.items())
+        for stratum, draws in zip(lengths, drawn, strict=True):  # in turn, because readings may learn as they go
+            self.budget -= draws.statistics.gradients.sum()
+            await stratum.extend(draws)
 
-    def posterior(self, *, final: bool) -> tuple[Posterior, list[Stratum]]:
+    async def posterior(self, *, final: bool) -> tuple[Posterior, list[Stratum]]:
         """So far, without its negligible regions; and the stratum of each that remains."""
         regions = [each.sampled for each in self.strata]
         if final or len(regions) > 1:  # a lone region's mass is not needed until the end
-            regions = _with_weights([each.sampled._replace(mass=each.mass()) for each in self.strata])
+            masses = await together(each.mass() for each in self.strata)
+            regions = _with_weights([each._replace(mass=mass) for each, mass in zip(regions, masses, strict=True)])
         order = [at for at in np.argsort([-each.weight for each in regions]) if regions[at].weight >= NEGLIGIBLE]
         regions, strata = _with_weights([regions[at] for at in order]), [self.strata[at] for at in order]
         return Posterior(regions, find_modes(regions, [each.region.leads for each in strata]), self.effort), strata
 
-    def next_lengths(self) -> dict[Stratum, int]:
+    async def next_lengths(self) -> dict[Stratum, int]:
         """The further draws that each stratum needs, after any restart, split or retuning."""
-        posterior, strata = self.posterior(final=False)
+        posterior, strata = await self.posterior(final=False)
         self._so_far = f", least ESS {posterior.regions[0].diagnostics.least_bulk:.0f}"
         growth, lengths = self._growth(posterior), dict[Stratum, int]()
         for number, (region, stratum) in enumerate(zip(posterior.regions, strata, strict=True)):
             wanted = growth[number] * region.length
             if self._is_rough(posterior, region, stratum):
-                lengths |= self._restart_with_smaller_steps(stratum)
-            elif halves := self._halves_if_slow(region, stratum, wanted):
-                lengths |= self._split(stratum, halves)
+                lengths |= await self._restart_with_smaller_steps(stratum)
+            elif halves := await self._halves_if_slow(region, stratum, wanted):
+                lengths |= await self._split(stratum, halves)
             elif more := self._affordable(region, wanted, self.budget * max(region.weight, 1 / len(strata))):
                 if more > region.length:  # these draws know the slow directions better than the warm-up did
-                    (stratum.region,) = self._adapted([stratum.region.refitted()])
+                    (stratum.region,) = await self._adapted([await stratum.region.refitted(self.target)])
                 lengths[stratum] = more
         return lengths
 
@@ -114,31 +126,33 @@ class _Sampler:
         diverges = checks.share_of("diverging", posterior.regions) > limit
         to_blame = checks.share_of("diverging", [region]) > limit / len(posterior.regions)
         return (
-            ((diverges and to_blame) or (region.weight >= MATTERS and checks.sticks(region)))
+            ((diverges and to_blame) or (region.weight >= MATTERS and region.sticks))
             and stratum.region.target_acceptance < MAX_TARGET_ACCEPTANCE
-            and self.budget > MAX_GROWTH * region.draws.gradients.sum()
+            and self.budget > MAX_GROWTH * region.draws.statistics.gradients.sum()
         )
 
-    def _restart_with_smaller_steps(self, stratum: Stratum) -> dict[Stratum, int]:
-        region = stratum.region.refitted()
+    async def _restart_with_smaller_steps(self, stratum: Stratum) -> dict[Stratum, int]:
+        region = await stratum.region.refitted(self.target)
         self.strata.remove(stratum)
-        return self.begin([region._replace(target_acceptance=1 - (1 - region.target_acceptance) / 3)])
+        return await self.begin([region._replace(target_acceptance=1 - (1 - region.target_acceptance) / 3)])
 
-    def _halves_if_slow(self, region: SampledRegion, stratum: Stratum, wanted: float) -> list[Region]:
+    async def _halves_if_slow(self, region: SampledRegion, stratum: Stratum, wanted: float) -> list[Region]:
         chains, length, dimension = region.draws.position.shape
         efficiency = checks.worth(region.diagnostics) / (chains * length)
         worth_splitting = (
             efficiency < SLOW
             and wanted > 2 * length
             and dimension <= DENSE_UP_TO  # or the halves could not be weighed well enough
-            and self.budget > region.draws.gradients.sum()
+            and self.budget > region.draws.statistics.gradients.sum()
             and length + LIGHT_DRAWS <= self.settings.max_draws
         )
-        return stratum.region.split(only_at_a_valley=efficiency > VERY_SLOW) if worth_splitting else []
+        if not worth_splitting:
+            return []
+        return (await stratum.region.refitted(self.target)).split(only_at_a_valley=efficiency > VERY_SLOW)
 
-    def _split(self, stratum: Stratum, halves: list[Region]) -> dict[Stratum, int]:
+    async def _split(self, stratum: Stratum, halves: list[Region]) -> dict[Stratum, int]:
         self.strata.remove(stratum)
-        new = self.begin([half.refitted() for half in halves])
+        new = await self.begin(await together(half.refitted(self.target) for half in halves))
         for half in new:
             half.inherit(stratum)
         return dict.fromkeys(new, LIGHT_DRAWS)
@@ -168,7 +182,7 @@ class _Sampler:
         chains, length, dimension = region.draws.position.shape
         launches = min(
             np.ceil((min(wanted, MAX_GROWTH * length) - length) / DRAWS_A_LAUNCH),
-            budget / region.draws.gradients.mean() / chains // DRAWS_A_LAUNCH,
+            budget / region.draws.statistics.gradients.mean() / chains // DRAWS_A_LAUNCH,
         )
         longest = min(self.settings.max_draws, max(MAX_STORED_NUMBERS // chains // dimension, 2 * FIRST_DRAWS))
         return int(max(0, min(launches * DRAWS_A_LAUNCH, longest - length)))

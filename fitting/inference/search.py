@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitting.inference.evidence import log_mass_ceiling, rough_mass
+from fitting.inference.evidence import weigh
 from fitting.inference.excursions import excursions
 from fitting.inference.gaussian import Gaussian
 from fitting.inference.peaks import MAX_HINTS, MAX_ORIGINS, MAX_STARTS, MIN_STARTS, Lead, Peak, PeakSearch
-from fitting.inference.regions import Region
+from fitting.inference.regions import Region, medians
+from fitting.inference.runner import together
 from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
-from fitting.inference.warmup import WINDOWS, starting_at, try_out, warm_up
+from fitting.inference.warmup import TRIAL_CHAINS, TRIAL_WINDOWS, WINDOWS, starting_at, warm_up
 
 MAX_ROUNDS = 6
 CORROBORATED = 2  # separate arrivals
@@ -27,7 +28,7 @@ MAX_STRAYS_TRIED = 4
 WORTH_WARMING_UP = 12.0
 WORTH_SAMPLING = 7.0
 WORTH_EXPLORING = 5.0
-_ROUGH_PROPOSALS = 256, 2048  # after a trial, and after warm-up
+_TRIAL_PROPOSALS, _WARM_PROPOSALS = 256, 2048  # for rough estimates of mass
 
 
 class Effort(NamedTuple):
@@ -48,33 +49,34 @@ def arrivals(leads: frozenset[Lead]) -> int:
     return sum(lead.arrivals for lead in leads)
 
 
-def search(
+async def search(
     target: Target, spread: Gaussian, chains: int, hints: Sequence[Peak] = (), *, thorough: bool = True
 ) -> Found:
     """Unless `thorough`, a first round of starts that all reach one peak ends it."""
     peaks, survey = PeakSearch(target, spread), Survey(chains)
     tried: set[Lead] = set()
-    peaks.climb_from_hints(hints)
+    await peaks.climb_from_hints(hints)
     excursions_made = 0
     for search_round in range(MAX_ROUNDS):
         here = target.named("round", search_round)
         target.progress(f"searching for modes: round {search_round + 1}")
-        peaks.climb_from_starts(search_round, MAX_STARTS if thorough else MIN_STARTS)
+        await peaks.climb_from_starts(search_round, MAX_STARTS if thorough else MIN_STARTS)
         thorough = thorough or len(peaks.peaks) > 1
         if thorough:
-            peaks.climb_held(search_round)
+            await peaks.climb_held(search_round)
 
         untried = [peak for peak in peaks.worthwhile if peak.lead not in tried][:MAX_PEAKS_TRIED]
         for peak in untried:
             peak.lead.round = search_round  # one that had to wait is news only now
             tried.add(peak.lead)
-        survey.consider(here.named("peaks"), [starting_at(target, peak.gaussian, [peak.lead]) for peak in untried])
+        starts = await together(starting_at(target, peak.gaussian, [peak.lead]) for peak in untried)
+        await survey.consider(here.named("peaks"), starts)
         if not thorough:
             break
 
-        made, strays = _strays(here, survey, peaks, search_round)
+        made, strays = await _strays(here, survey, peaks, search_round)
         excursions_made += made
-        survey.consider(here.named("strays"), strays)
+        await survey.consider(here.named("strays"), strays)
         nothing_new = all(min(lead.round for lead in region.leads) < search_round for region in survey.regions)
         if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
             break
@@ -82,13 +84,16 @@ def search(
     return Found(survey.regions[:MAX_CELLS], peaks.peaks[:MAX_HINTS], effort)
 
 
-def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:
+async def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:
     """The number of excursions made, and those that ended somewhere new. One that ends in another region is counted."""
+    trips = await together(
+        excursions(
+            target.named("excursions", at), origin, peaks.spread, [origin, *survey.dismissed], share=1 / (at + 1)
+        )
+        for at, origin in enumerate(survey.within(WORTH_EXPLORING)[:MAX_ORIGINS])
+    )
     made, strays = 0, []
-    origins = survey.within(WORTH_EXPLORING)[:MAX_ORIGINS]
-    for number, origin in enumerate(origins):
-        here, home = target.named("excursions", number), [origin, *survey.dismissed]
-        count, away = excursions(here, origin, peaks.spread, home, share=1 / (number + 1))
+    for count, away in trips:
         made += count
         for stray in away:
             if peaks.could_matter(stray.draws.log_density.mean(), survey.regions[0].log_mass):
@@ -117,26 +122,32 @@ class Survey:
 
     def credit(self, stray: Region) -> bool:
         """Count it for the region where it lies, if there is one."""
-        return _hand_over(stray, self.regions, lambda region: region.spans([stray.draws])[0])
+        place = medians(stray.draws.flat())
+        return _hand_over(stray, self.regions, lambda region: bool(region.spans(place)))
 
-    def consider(self, target: Target, candidates: list[Region]) -> None:
+    async def consider(self, target: Target, candidates: list[Region]) -> None:
         """Run chains from each, and keep the regions that they reach, if those are new and have some mass.
 
         They are warmed up one at a time, because one that is warm often proves to cover the rest.
         """
-        tried = _heaviest_first(_weighed(target.named("trials"), try_out(target, candidates), _ROUGH_PROPOSALS[0]))
-        for number, region in enumerate(tried):
+        trials = await together(
+            _warmed_and_weighed(target.named("trial", at), candidate, TRIAL_CHAINS, TRIAL_WINDOWS, _TRIAL_PROPOSALS)
+            for at, candidate in enumerate(candidates)
+        )
+        tried = sorted((each for trial in trials for each in trial), key=lambda each: -each.region.log_mass)
+        for number, (region, ceiling) in enumerate(tried):
             if _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
                 continue
             floor = self.regions[0].log_mass - WORTH_WARMING_UP if self.regions else -np.inf
-            if log_mass_ceiling(region.draws, region.envelope()) < floor:
+            if ceiling < floor:
                 self.dismissed.append(region)
                 continue
             here = target.named("warm-up", number)
-            self._add(_weighed(here, warm_up(here, [region], self.chains, self.windows), _ROUGH_PROPOSALS[1]))
+            warm = await _warmed_and_weighed(here, region, self.chains, self.windows, _WARM_PROPOSALS)
+            self._add([each.region for each in warm])
 
     def _add(self, warm: list[Region]) -> None:
-        everything, self.regions = _heaviest_first(self.regions + warm), []
+        everything, self.regions = sorted(self.regions + warm, key=lambda region: -region.log_mass), []
         for region in everything:
             if not _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
                 heavy = region.log_mass >= everything[0].log_mass - WORTH_SAMPLING
@@ -152,11 +163,18 @@ def _hand_over(region: Region, known: list[Region], takes_it: Callable[[Region],
     return False
 
 
-def _weighed(target: Target, regions: list[Region], proposals: int) -> list[Region]:
+class _Weighed(NamedTuple):
+    region: Region
+    ceiling: float  # on its log mass
+
+
+async def _warmed_and_weighed(
+    target: Target, start: Region, chains: int, windows: Sequence[tuple[int, int]], proposals: int
+) -> list[_Weighed]:
+    """The masses are somewhat low, since each proposal is fitted to the draws that it is bridged with."""
+    regions = await warm_up(target, start, chains, windows)
+    bridges = await together(weigh(target.named(at), region, proposals) for at, region in enumerate(regions))
     return [
-        region._replace(log_mass=rough_mass(target.named(at), region, proposals)) for at, region in enumerate(regions)
+        _Weighed(region._replace(log_mass=bridge.mass.log), bridge.ceiling)
+        for region, bridge in zip(regions, bridges, strict=True)
     ]
-
-
-def _heaviest_first(regions: list[Region]) -> list[Region]:
-    return sorted(regions, key=lambda region: -region.log_mass)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -49,15 +49,35 @@ def whitened(density: ValueAndGradient, gaussian: Gaussian) -> ValueAndGradient:
     return through_dense
 
 
-def select[Tree](condition: Array, if_true: Tree, if_false: Tree) -> Tree:
-    return jax.tree.map(lambda one, other: jnp.where(condition, one, other), if_true, if_false)
+class Stage(Protocol):
+    """What a core runs: `rows_a_launch` rows of input, which have `shared` in common."""
+
+    rows_a_launch: int
+
+    def __call__(self, shared: Any, rows: Any) -> Any: ...
+
+
+class Walk(Stage, Protocol):
+    """A stage whose rows take unequal numbers of gradients. It can also go in lockstep, a row to a lane."""
+
+    lanes_a_chain: int
+    sizes: tuple[int, ...]  # in which a result can be asked for
+
+    def begin(self, shared: Any, row: Any) -> Any:
+        """A lane's state. One that is all zeros must count as finished."""
+
+    def advance(self, shared: Any, state: Any) -> tuple[Any, Array]:
+        """The state after a fixed number of gradients, and whether it has finished."""
+
+    def end(self, state: Any, size: int) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Apply:
-    """A function of (position, data), on a chunk of positions."""
+    """A function of (position, data), on many positions."""
 
     function: Callable[[Array, Any], Any]
+    rows_a_launch = 128  # these repay a launch, and still fill every core
 
     def __call__(self, data: Any, positions: Array) -> Any:
         return lax.map(lambda position: self.function(position, data), positions)

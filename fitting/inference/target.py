@@ -1,184 +1,178 @@
-"""A log density with its data: what plain Python calls to run the compiled stages."""
+"""A log density with its data: what a fit's plain Python calls to have anything computed."""
 
 import hashlib
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from fitting.inference.ascent import Climb, Climbed, ClimbInput
-from fitting.inference.chains import Bias, ChainState, Sample, SampleInput
-from fitting.inference.draws import Draws, join
-from fitting.inference.gaussian import DENSE_UP_TO, Gaussian, standard_normal
+from fitting.inference.arrays import Static
+from fitting.inference.ascent import Climbed, Start, Terrain
+from fitting.inference.chains import Bias, Chain, Plan, adaptation_from
+from fitting.inference.cores import chunks, joined
+from fitting.inference.density import POINTS_AT_ONCE, Density, Stages, evaluation, stages_of
+from fitting.inference.draws import Draws
+from fitting.inference.gaussian import DENSE_UP_TO, Gaussian
 from fitting.inference.metric import Metric
 from fitting.inference.nuts import MAX_TREE_DEPTH
-from fitting.inference.runner import Runner
-from fitting.inference.stages import Apply, LogDensity
+from fitting.inference.programs import cast
+from fitting.inference.runner import Runner, together
+from fitting.inference.stages import LogDensity
 from fitting.inference.territory import Territory, everywhere
 
-# Points come in chunks of one size, so that a stage compiles once. These repay a launch, and still fill every core.
-POINTS_A_CHUNK = 128
-STARTS_A_CHUNK = 64
 MAX_CLIMB_STEPS = 400  # most climbs end within 150; `peaks` finishes the rest in a better metric
 MAX_LEAPFROGS_A_DRAW = 2**MAX_TREE_DEPTH  # before any halving
-LOCKSTEP_LAUNCHES = 16  # enough for an easy fit
-DRAWS_TO_REPAY_LANES = 64
+# A core runs a small model's chain many times faster than a lane does, so it finishes any that takes more gradients.
+PATIENCE = 12_000
+_ENDLESS = 2**30
+_ROUNDING_POINTS = 64
 
 
 class Kernel(NamedTuple):
     """What warm-up tunes."""
 
     metric: Metric
-    step_size: float
+    step_size: Any  # or one for each chain
     leapfrogs: int = 1  # in a macro step
 
 
-class ChainRun(NamedTuple):
-    """A request for `length` further draws of one chain."""
+class Chains(NamedTuple):
+    """A request for `length` further draws from each of `starts`."""
 
-    start: Draws
+    starts: Draws
     kernel: Kernel
     length: int
-    label: tuple[object, ...]  # names its random numbers
     target_acceptance: float = 0.0  # 0 keeps the step size fixed
     max_leapfrogs: int = MAX_LEAPFROGS_A_DRAW
     territory: Territory | None = None
     bias: Bias | None = None  # the draws' densities and gradients come back without it
 
 
-class ChainResult(NamedTuple):
-    draws: Draws
-    step_size: float
-
-
-def sample_input(run: ChainRun, rng: np.random.Generator, rounding: float = 0.0) -> SampleInput:
-    metric, start = run.kernel.metric, run.start
-    position, gradient, log_density = metric.whiten(start.position, start.gradient, start.log_density)
-    bias = run.bias or Bias.tempered(len(position), 1.0)
-    log_density, gradient = bias.added(position, log_density, gradient)
-    return SampleInput(
-        chain=ChainState.init(Draws(position, gradient, log_density), run.kernel.step_size),
-        length=run.length,
-        metric=metric,
-        leapfrogs=run.kernel.leapfrogs,
-        max_depth=max(1, round(math.log2(run.max_leapfrogs / run.kernel.leapfrogs))),
-        target_acceptance=run.target_acceptance * math.erfc(rounding / 2),  # rounding refuses moves at any step size
-        bias=bias,
-        territory=run.territory or everywhere(len(position)),
-        key=rng.integers(2**32, size=2, dtype=np.uint32),
-    )
-
-
-def _chunks(points: np.ndarray, size: int) -> list[np.ndarray]:
-    """Padded with NaN, at which a climb stops at once."""
-    padded = np.full((len(points) + -len(points) % size, points.shape[1]), np.nan)
-    padded[: len(points)] = points
-    return list(padded.reshape(-1, size, points.shape[1]))
-
-
-def _unchunked(results: list[Any], count: int) -> Any:
-    def joined(*parts: np.ndarray) -> np.ndarray:
-        return np.concatenate(parts, dtype=float if parts[0].dtype.kind == "f" else None)[:count]
-
-    return jax.tree.map(joined, *results)
+def applied(density: Density, function: Static[Callable[..., Any]], positions: Any) -> Any:
+    return density.apply(function.value, positions)
 
 
 @dataclass(frozen=True)
 class Target:
     runner: Runner
-    log_density: LogDensity
-    data: Any
+    density: Density
+    dimension: int
     identity: tuple[object, ...] = ()  # the seed, the fit's name, and the place in the work
     progress: Callable[[str], None] = lambda _: None
     rounding: float = 0.0  # the sd of the log density's rounding error, where that matters
-    lockstep: bool = True  # whether to use the runner's lanes, if it has any
-    launches: Iterator[int] = field(default_factory=itertools.count)
+    patience: float = PATIENCE
+
+    @classmethod
+    def of(cls, runner: Runner, log_density: LogDensity, data: Any, dimension: int, **others: Any) -> "Target":
+        return cls(runner, Density(stages_of(log_density), data, runner.cores), dimension, **others)
+
+    @property
+    def data(self) -> Any:
+        return self.density.data
+
+    @property
+    def stages(self) -> Stages:
+        return self.density.stages
+
+    @property
+    def log_density(self) -> Any:
+        return self.stages.climb.log_density
+
+    @property
+    def computes_in_lanes(self) -> bool:
+        """Routines on a low-rank metric take shapes that depend on the draws, so the cores run them."""
+        return bool(self.runner.lanes and self.runner.lanes.run_routines and self.dimension <= DENSE_UP_TO)
 
     def named(self, *label: object) -> "Target":
         return replace(self, identity=(*self.identity, *label))
 
     def with_data(self, data: Any) -> "Target":
-        return replace(self, data=data)
+        return replace(self, density=replace(self.density, data=data))
+
+    def with_patience(self, gradients: float) -> "Target":
+        return replace(self, patience=gradients)
+
+    def key(self, *label: object) -> np.ndarray:
+        """For random numbers that depend on the label alone, not on the order of work."""
+        digest = hashlib.sha256("\0".join(map(str, (*self.identity, *label))).encode()).digest()
+        return np.frombuffer(digest, np.uint32, 2)
 
     def rng(self, *label: object) -> np.random.Generator:
-        """Random numbers that depend on the label alone, not on the order of work."""
-        digest = hashlib.sha256("\0".join(map(str, (*self.identity, *label))).encode()).digest()
-        return np.random.default_rng(np.frombuffer(digest, np.uint32))
+        return np.random.default_rng(self.key(*label))
 
-    def prepare(self, dimension: int) -> None:
-        """Start compiling the stages, side by side."""
-        origin, unit, starts = np.zeros(dimension), standard_normal(dimension), np.zeros((STARTS_A_CHUNK, dimension))
-        run = ChainRun(Draws(origin, origin, 0.0), Kernel(Metric.straight(unit), 1.0), 1, ())
-        self.runner.prepare(Sample(self.log_density, lockstep=False), self.data, sample_input(run, self.rng()))
-        self.runner.prepare(Climb(self.log_density, lockstep=False), self.data, ClimbInput(unit, starts, starts, 1))
+    def room(self, count: int, rooms: Sequence[int]) -> int:
+        """How long an array of `count` things should be for a routine. Lanes are compiled only for `rooms`."""
+        return next((room for room in rooms if room >= count), count) if self.computes_in_lanes else count
 
-    def prepare_apply(self, function: Callable[..., Any], dimension: int) -> None:
-        self.runner.prepare(Apply(function), self.data, np.zeros((POINTS_A_CHUNK, dimension)))
+    async def compute[T](self, routine: Callable[..., T], *arguments: Any) -> T:
+        return await self.runner.compute(routine, *arguments)
 
-    def apply(self, function: Callable[..., Any], positions: np.ndarray) -> Any:
-        stage = Apply(function)
-        return _unchunked(self.runner.map(stage, self.data, _chunks(positions, POINTS_A_CHUNK)), len(positions))
+    async def apply(self, function: Callable[..., Any], positions: np.ndarray) -> Any:
+        """A function of (position, data), at each of `positions`."""
+        parts = chunks(positions, POINTS_AT_ONCE) if self.computes_in_lanes else [positions]
+        results = await together(self.compute(applied, self.density, Static(function), part) for part in parts)
+        return joined(results, len(positions))
 
-    def evaluate(self, positions: np.ndarray, *, lockstep: bool = False) -> Climbed:
-        return self._climb(standard_normal(positions.shape[1]), positions, 0 * positions, 1, lockstep)
+    async def states(self, positions: np.ndarray) -> Draws:
+        """From which chains can start. They have the chains' own rounding."""
+        at = await self.runner.walk(self.stages.climb, *evaluation(self.data, positions))
+        return Draws.of(positions, at.gradient, at.log_density)
 
-    def states(self, positions: np.ndarray) -> Draws:
-        """From which chains can start."""
-        at = self.evaluate(positions)
-        return join([Draws(*each) for each in zip(positions, at.gradient, at.log_density, strict=True)], np.stack)
-
-    def reevaluated(self, draws: Draws) -> Draws:
+    async def reevaluated(self, draws: Draws) -> Draws:
         """Draws [chain, draw] of a similar density, with this one's values and gradients."""
-        at = self.evaluate(draws.flat().position)
-        gradient, log_density = at.gradient.reshape(draws.gradient.shape), at.log_density.reshape(draws.energy.shape)
-        return draws.moved(draws.position, gradient, log_density)
+        at = Draws((await self.states(draws.flat().position)).table.reshape(draws.table.shape))
+        return Draws.of(at.position, at.gradient, at.log_density, draws.statistics)
 
-    def with_rounding(self, near: Gaussian) -> "Target":
+    async def with_rounding(self, near: Gaussian) -> "Target":
         """Measured as what the gradients fail to predict, between points far closer together than `near` is wide."""
-        points = near.unwhiten(0.02 * self.rng("rounding").standard_normal((STARTS_A_CHUNK, len(near.mean))))
-        points = self.runner.cast(points).astype(float)
-        at = self.evaluate(points, lockstep=True)
-        unexplained = at.log_density - ((at.gradient + at.gradient[0]) / 2 * (points - points[0])).sum(1)
+        points = near.unwhiten(0.02 * self.rng("rounding").standard_normal((_ROUNDING_POINTS, self.dimension)))
+        at = await self.states(cast(points, self.runner.precision).astype(float))
+        unexplained = at.log_density - ((at.gradient + at.gradient[0]) / 2 * (at.position - at.position[0])).sum(1)
         return replace(self, rounding=min(1.0, float(np.nan_to_num(unexplained.std(), nan=1.0))))
 
-    def climb(
+    async def climb(
         self, starts: np.ndarray, metric: Gaussian, held: np.ndarray | None = None, max_steps: int = MAX_CLIMB_STEPS
     ) -> Climbed:
-        """Where the ascent from each start ends. `held` gives each climb a coordinate that it may not change."""
+        """Where the ascent from each whitened start ends, whitened too. `held` gives each a coordinate to keep fixed."""
         normals = np.zeros(starts.shape) if held is None else metric.whitened_axes(held)
-        ends = self._climb(metric, metric.whiten(starts), normals, max_steps, lockstep=len(starts) > 1)
-        return ends._replace(position=metric.unwhiten(ends.position), gradient=metric.unwhiten_gradient(ends.gradient))
+        return await self.runner.walk(self.stages.climb, Terrain(self.data, metric, max_steps), Start(starts, normals))
 
-    def _climb(self, metric: Gaussian, starts: np.ndarray, held: np.ndarray, max_steps: int, lockstep: bool) -> Climbed:
-        chunks = zip(_chunks(starts, STARTS_A_CHUNK), _chunks(held, STARTS_A_CHUNK), strict=True)
-        items = [ClimbInput(metric, *chunk, max_steps) for chunk in chunks]
-        return _unchunked(self._map(Climb, items, lockstep), len(starts))
+    def inputs(self, chains: Chains) -> tuple[Plan, Chain]:
+        (count,), kernel = chains.starts.shape, chains.kernel
+        plan = Plan(
+            data=self.data,
+            metric=kernel.metric,
+            territory=chains.territory or everywhere(self.dimension),
+            length=chains.length,
+            leapfrogs=kernel.leapfrogs,
+            max_depth=max(1, round(math.log2(chains.max_leapfrogs / kernel.leapfrogs))),
+            # Rounding refuses moves at any step size.
+            target_acceptance=chains.target_acceptance * math.erfc(self.rounding / 2),
+            patience=int(self.patience) if self.dimension <= DENSE_UP_TO else _ENDLESS,
+        )
+        keys = self.rng("chains").integers(2**32, size=(count, 2), dtype=np.uint32)
+        bias = chains.bias or Bias.tempered(count, self.dimension, 1.0)
+        return plan, Chain(
+            chains.starts, np.zeros(count, int), adaptation_from(np.full(count, kernel.step_size)), bias, keys
+        )
 
-    def sample(self, runs: Sequence[ChainRun]) -> list[ChainResult]:
-        items = [sample_input(run, self.rng(*run.label), self.rounding) for run in runs]
-        parts: list[list[Draws]] = [[] for _ in runs]
-        while active := [at for at, item in enumerate(items) if item.chain.drawn < item.length]:
-            launched = self._map(Sample, [items[at] for at in active], self._suits_lanes(runs[0]))
-            for at, (chain, draws) in zip(active, launched, strict=True):
-                parts[at].append(draws.take(slice(chain.drawn - items[at].chain.drawn)))
-                items[at] = items[at]._replace(chain=chain)
-        results = []
-        for item, draws in zip(items, map(join, parts), strict=True):
-            log_density, gradient = item.bias.removed(draws.position, draws.log_density, draws.gradient)
-            draws = draws.moved(*item.metric.unwhiten(draws.position, gradient, log_density))
-            results.append(ChainResult(draws, float(np.exp(item.chain.adaptation.log_step_size_average))))
-        return results
-
-    def _map(self, stage: type[Climb | Sample], items: list[Any], lockstep: bool) -> list[Any]:
-        lockstep = lockstep and self.lockstep and self.runner.lanes is not None
-        return self.runner.map(stage(self.log_density, lockstep), self.data, items, lockstep=lockstep)
-
-    def _suits_lanes(self, run: ChainRun) -> bool:
-        """A core runs a small model's chain far faster than a lane does. So it takes short runs and hard fits."""
-        if len(run.start.position) > DENSE_UP_TO:
-            return True
-        return run.length >= DRAWS_TO_REPAY_LANES and next(self.launches) < LOCKSTEP_LAUNCHES
+    async def sample(self, chains: Chains) -> tuple[Draws, np.ndarray]:
+        """The draws [chain, draw], and each chain's tuned step size."""
+        plan, rows = self.inputs(chains)
+        table = np.empty((len(rows.drawn), chains.length, rows.last.table.shape[-1]))
+        short, step_sizes = np.arange(len(table)), np.empty(len(table))
+        while True:
+            wanted = chains.length - rows.drawn.min()
+            new = await self.runner.walk(self.stages.sample, plan, rows, wanted, in_lanes=plan.patience > 0)
+            for chain, before, count, draws in zip(short, rows.drawn, new.count, new.draws.table, strict=True):
+                table[chain, before : before + count] = draws[:count]
+            step_sizes[short], drawn = np.exp(new.adaptation[:, 1]), rows.drawn + new.count
+            if not (going := drawn < chains.length).any():
+                return Draws(table), step_sizes
+            last = np.where(new.count[:, None] > 0, table[short, drawn - 1], rows.last.table)
+            rows = rows._replace(last=Draws(last), drawn=drawn, adaptation=new.adaptation)
+            rows, short = jax.tree.map(lambda leaf, going=going: leaf[going], rows), short[going]
+            plan = plan._replace(patience=max(0, plan.patience - int(new.spent.max())))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fitting.inference.arrays import namespace
 from fitting.inference.gaussian import Gaussian, standard_normal
 
 # Arrays are padded to these sizes, so that the chains compile once. Every draw is tested against all of them.
@@ -25,19 +26,14 @@ class Territory(NamedTuple):
 
     def contains(self, positions: Any) -> Any:
         """For each of `positions` [point, coordinate], in NumPy or JAX."""
-        numpy, (mean, scale, basis, stretch) = positions.__array_namespace__(), self.gaussians
+        numpy = namespace(positions)
+        used = np.isfinite(self.log_heights) if numpy is np else slice(None)  # NumPy can skip the padding
+        mean, scale, basis, stretch = (field[used] for field in self.gaussians)
         standard = (positions[None] - mean[:, None]) / scale[:, None]
         distances = (standard**2).sum(-1) + ((standard @ basis) ** 2 * (stretch[:, None] ** -2 - 1)).sum(-1)
         tails = (_DEGREES_OF_FREEDOM + mean.shape[1]) / 2 * numpy.log1p(distances / _DEGREES_OF_FREEDOM)
-        in_cell = numpy.argmax(self.log_heights[:, None] - tails, axis=0) == self.cell
+        in_cell = numpy.argmax(self.log_heights[used][:, None] - tails, axis=0) == self.cell
         return in_cell & ((positions[:, None] * self.cut_normals[None]).sum(-1) >= self.cut_offsets[None]).all(-1)
-
-    def unpadded(self) -> "Territory":
-        """The same territory, which NumPy tests faster."""
-        used = np.isfinite(self.log_heights)
-        return self._replace(
-            gaussians=Gaussian(*(field[used] for field in self.gaussians)), log_heights=self.log_heights[used]
-        )
 
     @property
     def can_cut(self) -> bool:

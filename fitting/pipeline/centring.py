@@ -11,24 +11,22 @@ _TOO_LARGE = 1e5  # a log density at which climbs lose the digits to finish
 _MAX_CENTRINGS = 2  # the first gives back the digits to finish the second
 
 
-def centred(target: Target, near: Gaussian) -> Target:
+async def centred(target: Target, near: Gaussian) -> Target:
     if target.runner.precision != "float32":
         return target
-    centres = [
-        np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float)
-        for terms in describe(target, near.mean[None]).terms
-    ]
+    described = await describe(target, near.mean[None])
+    centres = [np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float) for terms in described.terms]
     tasks = tuple(task._replace(centre=centre) for task, centre in zip(target.data.tasks, centres, strict=True))
-    return target.with_data(target.data._replace(tasks=tasks)).with_rounding(near)
+    return await target.with_data(target.data._replace(tasks=tasks)).with_rounding(near)
 
 
-def centred_at_a_peak(target: Target, spread: Gaussian, hints: list[Peak]) -> tuple[Target, list[Peak]]:
+async def centred_at_a_peak(target: Target, spread: Gaussian, hints: list[Peak]) -> tuple[Target, list[Peak]]:
     """The target, and the peaks that were found on the way, as further hints."""
     if target.runner.precision != "float32":
         return target, hints
     for attempt in range(_MAX_CENTRINGS):
-        hints = quick_peaks(target.named("centring", attempt), spread, 1, hints)
-        target = centred(target, hints[0].gaussian)
+        hints = await quick_peaks(target.named("centring", attempt), spread, 1, hints)
+        target = await centred(target, hints[0].gaussian)
         if abs(hints[0].height) < _TOO_LARGE:
             break
     return target, hints

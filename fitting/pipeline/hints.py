@@ -10,7 +10,7 @@ SEARCHABLE_TRIALS = 4000  # about as many as the studies that the search was tri
 ROUNDS = 2  # the fewest that a search runs
 
 
-def hints_from_fewer_trials(target: Target, spread: Gaussian, trials: float) -> list[Peak]:
+async def hints_from_fewer_trials(target: Target, spread: Gaussian, trials: float) -> list[Peak]:
     share = SEARCHABLE_TRIALS / max(1, trials)
     if share > 1 / 4:
         return []
@@ -18,5 +18,5 @@ def hints_from_fewer_trials(target: Target, spread: Gaussian, trials: float) -> 
     wider = spread._replace(scale=np.maximum(spread.scale, np.minimum(spread.scale / np.sqrt(share), 1)))
     return [
         peak._replace(gaussian=peak.gaussian._replace(scale=peak.gaussian.scale * np.sqrt(share)))
-        for peak in quick_peaks(gentle, wider, ROUNDS)
+        for peak in await quick_peaks(gentle, wider, ROUNDS)
     ]

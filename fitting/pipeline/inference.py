@@ -29,6 +29,7 @@ class Pointwise(NamedTuple):
 
 class Inference(NamedTuple):
     name: str
+    compact: bool  # for a batch, whose results are many
     settings: Settings  # with the target ESS and the precision that were used
     device: Device
     main: Sampled

@@ -10,23 +10,26 @@ from fitting.study import Study
 # Cells keep about this many numbers, from evenly spaced draws.
 POINTWISE_NUMBERS, POINTWISE_DRAWS = 8_000_000, (100, 4000)
 DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS = 2_000_000, (200, 2000)
+COMPACT_POINTWISE_DRAWS, COMPACT_DISTRIBUTION_DRAWS = (100, 500), (200, 250)
 _NUMBERS_AT_ONCE = 8_000_000
 
 
-def pointwise(study: Study, target: Target, pooled: np.ndarray) -> Pointwise:
+async def pointwise(study: Study, target: Target, pooled: np.ndarray, *, compact: bool) -> Pointwise:
     """From the pooled positions [chain, draw, coordinate]."""
     chains, length, dimension = pooled.shape
     tasks = list(study.counted.values())
     observations = sum(int(np.count_nonzero(each.counts)) for each in tasks)
-    draws = np.arange(0, length, _stride(chains * length, observations, POINTWISE_NUMBERS, POINTWISE_DRAWS))
+    limits = COMPACT_POINTWISE_DRAWS if compact else POINTWISE_DRAWS
+    draws = np.arange(0, length, _stride(chains * length, observations, POINTWISE_NUMBERS, limits))
     positions = pooled[:, draws].reshape(-1, dimension)
 
     width = sum(each.data.statistics.size for each in tasks)
-    every = _stride(len(positions), width, DISTRIBUTION_NUMBERS, DISTRIBUTION_DRAWS)
+    limits = COMPACT_DISTRIBUTION_DRAWS if compact else DISTRIBUTION_DRAWS
+    every = _stride(len(positions), width, DISTRIBUTION_NUMBERS, limits)
     terms_a_draw = max(width, sum(len(each.counts) * each.data.statistics.shape[1] for each in tasks))
     at_once, parts = max(8, _NUMBERS_AT_ONCE // terms_a_draw), []
     for start in range(0, len(positions), at_once):
-        described = describe(target, positions[start : start + at_once])
+        described = await describe(target, positions[start : start + at_once])
         part = [described.log_prior]
         for each, terms, distribution in zip(tasks, described.terms, described.distributions, strict=True):
             part.append(each.log_likelihoods(terms, np.flatnonzero(each.counts)))

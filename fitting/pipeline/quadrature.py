@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fitting.inference.draws import Draws
+from fitting.inference.runner import together
 from fitting.inference.search import Found
 from fitting.inference.target import Target
 from fitting.models.density import Method
@@ -18,6 +19,7 @@ MAX_NODES = 1024
 TOLERANCE = 0.05
 # Reweighting cannot bring back what a coarse integral keeps the chains out of, so few draws may have a large error.
 LARGE, MAX_SHARE_LARGE = 1.0, 0.02
+WARM_SHARE_LARGE = MAX_SHARE_LARGE / 3  # a margin, since warm-up has seen less of the tails than the chains will
 MISLEADING_SHARE = 0.25  # with this many large errors, the peaks themselves may be false
 _DRAWS = 512
 
@@ -34,41 +36,35 @@ def _can_refine(target: Target) -> bool:
     return (target.data.phi_nodes or MAX_NODES) < MAX_NODES
 
 
-def describe(target: Target, positions: np.ndarray) -> Any:
+async def describe(target: Target, positions: np.ndarray) -> Any:
     """With the doubled nodes, so that one compiled program serves both the check and the results."""
-    return finer(target).apply(Method(target.log_density, "describe"), positions)  # type: ignore[arg-type]
+    return await finer(target).apply(Method(target.log_density, "describe"), positions)
 
 
-def _errors(target: Target, draws: Draws) -> np.ndarray:
+async def _errors(target: Target, draws: Draws) -> np.ndarray:
     """The change in the log density of some of the draws, when the nodes are doubled."""
-    some = draws.flat().take(np.linspace(0, draws.log_density.size - 1, _DRAWS).astype(int))
-    return describe(target, some.position).log_density - some.log_density
+    some = draws.evenly(_DRAWS)
+    return (await describe(target, some.position)).log_density - some.log_density
 
 
 def _share_large(target: Target, errors: np.ndarray) -> float:
     return float(np.mean(~(np.abs(errors) < LARGE + 4 * target.rounding)))
 
 
-def _share_large_in(target: Target, found: Found) -> float:
-    shares = [_share_large(target, _errors(target, region.draws)) for region in found.regions]
-    return float(softmax([region.log_mass for region in found.regions]) @ shares)
+async def share_to_mend(target: Target, found: Found) -> float:
+    """Of the mass that was found, the share with a large error. It is 0 where there can be no more nodes."""
+    if not _can_refine(target):
+        return 0.0
+    errors = await together(_errors(target, region.draws) for region in found.regions)
+    return float(
+        softmax([region.log_mass for region in found.regions]) @ [_share_large(target, each) for each in errors]
+    )
 
 
-def misleads_the_search(target: Target, found: Found) -> bool:
-    return _can_refine(target) and _share_large_in(target, found) > MISLEADING_SHARE
-
-
-def refined(target: Target, found: Found) -> tuple[Target, Found]:
+async def refined(target: Target, found: Found) -> tuple[Target, Found]:
     target = finer(target)
-    regions = [region._replace(draws=target.reevaluated(region.draws)) for region in found.regions]
+    regions = [region._replace(draws=await target.reevaluated(region.draws)) for region in found.regions]
     return target, found._replace(regions=regions)
-
-
-def fine_enough_for_chains(target: Target, found: Found) -> tuple[Target, Found]:
-    """With a margin, since the warm-up has seen less of the tails than the chains will."""
-    while _can_refine(target) and _share_large_in(target, found) > MAX_SHARE_LARGE / 3:
-        target, found = refined(target, found)
-    return target, found
 
 
 class TooCoarseError(Exception):
@@ -82,13 +78,13 @@ class ExactLogDensity:
         self._coarse = self.target = chains_target
         self.error, self._draws, self._large = 0.0, 0, 0.0
 
-    def __call__(self, draws: Draws) -> np.ndarray:
+    async def __call__(self, draws: Draws) -> np.ndarray:
         coarse = draws.log_density
         while self.target.data.phi_nodes:
             if self.target is not self._coarse:
-                log_density = self.target.apply(self.target.log_density, draws.flat().position)
-                draws = draws._replace(log_density=log_density.reshape(draws.log_density.shape))
-            error = np.sqrt(np.mean(_errors(self.target, draws) ** 2)) - 2 * self.target.rounding
+                log_density = await self.target.apply(self.target.log_density, draws.flat().position)
+                draws = Draws.of(draws.position, draws.gradient, log_density.reshape(draws.shape))
+            error = np.sqrt(np.mean(await _errors(self.target, draws) ** 2)) - 2 * self.target.rounding
             if error <= TOLERANCE or not _can_refine(self.target):
                 self.error = float(np.maximum(self.error, error))
                 break

@@ -1,5 +1,7 @@
 """The order of a fit: the calibration tasks alone, then everything, then any effects."""
 
+import hashlib
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from fitting.errors import InputError
@@ -14,12 +17,14 @@ from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent, standard_normal
 from fitting.inference.peaks import NoFiniteDensityError
 from fitting.inference.posterior import Posterior, pooling
+from fitting.inference.preparation import prepare_apply, prepare_routines, prepare_walks
+from fitting.inference.programs import flattened
 from fitting.inference.runner import Runner
 from fitting.inference.sampling import sample
 from fitting.inference.search import search
 from fitting.inference.stratum import Readings
 from fitting.inference.target import Target
-from fitting.models.density import Method
+from fitting.models.density import Data, Method
 from fitting.pipeline import quadrature
 from fitting.pipeline.centring import centred_at_a_peak, log_offset
 from fitting.pipeline.effects import small_enough, with_effects
@@ -33,6 +38,7 @@ from fitting.study import Study
 from fitting.study.describe import unused
 
 CALIBRATION_CHAINS, CALIBRATION_DRAWS = 2, 750  # enough to draw the prior, and to weigh it
+COMPACT_PRIOR_THINNING = 3
 
 
 class _Job(NamedTuple):
@@ -40,6 +46,7 @@ class _Job(NamedTuple):
     settings: Settings
     name: str
     progress: Progress
+    compact: bool
 
 
 class _Explored(NamedTuple):
@@ -53,57 +60,63 @@ class _Explored(NamedTuple):
         return evidence._replace(log=evidence.log + log_offset(self.target))
 
 
-def infer(
-    study: Study, settings: Settings, runner: Runner, name: str = "", progress: Progress | None = None
+async def infer(
+    study: Study,
+    settings: Settings,
+    runner: Runner,
+    name: str = "",
+    progress: Progress | None = None,
+    *,
+    compact: bool = False,
 ) -> Inference:
+    """If `compact`, it keeps every posterior draw, but fewer of the prior and of the predictions."""
     study.require_something_to_fit()
     default_ess = DEFAULT_ESS_WITH_EFFECTS if study.has_effects else DEFAULT_ESS
     settings = replace(settings, target_ess=settings.target_ess or default_ess, precision=runner.precision)  # type: ignore[arg-type]
     try:
-        return _infer(study, _Job(runner, settings, name, progress or Progress()))
+        return await _infer(study, _Job(runner, settings, name, progress or Progress(), compact))
     except NoFiniteDensityError:
         raise InputError(f"{study.name}: the data have probability zero at every start. Try a `lapse`.") from None
 
 
-def _infer(study: Study, job: _Job) -> Inference:
+async def _infer(study: Study, job: _Job) -> Inference:
     pooled, seconds = study.pooled() if study.has_effects else study, dict[str, float]()
-    dimension = pooled.model.dimension
 
     with _timed(seconds, "compile"):
         job.progress.status("compiling")
         _compile(job, pooled)
         if study.has_effects:
             _compile(job, study)
-        notices = unused(study) + uninformed(pooled, _target(job, pooled))
+        notices = unused(study) + await uninformed(pooled, _target(job, pooled))
     for notice in notices:
         job.progress.notice(notice)
 
     # The prior given the calibration tasks supplies the spread of the starts, and the base of the evidence.
     with _timed(seconds, "calibration"):
         prior_study = study if _calibrates_effects(study) else pooled
-        brief = job._replace(settings=replace(job.settings, chains=CALIBRATION_CHAINS, draws=CALIBRATION_DRAWS))
-        prior = _explore(brief, prior_study, pooled, standard_normal(dimension), calibration=True)
-    positions = np.concatenate([each.draws.flat().position for each in prior.posterior.mattering])[:, :dimension]
-    spread = independent(positions.mean(0), positions.std(0) + 1e-9)
+        digest = _digest(_calibration_data(prior_study))
+        work = partial(_calibrate, job._replace(name=digest), prior_study, pooled)
+        prior, spread = await job.runner.once((prior_study.model, digest, job.settings), work)
 
     with _timed(seconds, "posterior"):
-        main = _explore(job, study, pooled, spread, calibration=False)
+        main = await _explore(job, study, pooled, spread, calibration=False)
 
     job.progress.status("summarising")
     evidence = main.evidence
     if len({task.is_calibration for task in study.tasks.values()}) == 2:
         evidence = Evidence(evidence.log - prior.evidence.log, float(np.hypot(evidence.se, prior.evidence.se)))
     sampled = _sampled(study, small_enough(study, main.posterior, job.settings), main.target)
+    positions = sampled.pooling([each.draws.position for each in sampled.posterior.regions])
+    calibrated = prior.posterior.thinned(COMPACT_PRIOR_THINNING) if job.compact else prior.posterior
     return Inference(
         name=job.name,
+        compact=job.compact,
         settings=job.settings,
         device=job.runner.device,
-        main=sampled,
-        prior=_sampled(prior_study, prior.posterior, prior.target),
+        main=_lightened(sampled) if job.compact else sampled,
+        prior=_lightened(_sampled(prior_study, calibrated, prior.target)),
         evidence=evidence,
-        pointwise=pointwise(
-            study, main.target, sampled.pooling([each.draws.position for each in sampled.posterior.regions])
-        ),
+        pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,
         quadrature_error=main.quadrature_error,
         notices=notices,
@@ -123,48 +136,88 @@ def _calibrates_effects(study: Study) -> bool:
     return any(effects & set(task.reach) for task in study.tasks.values() if task.is_calibration)
 
 
+def _calibration_data(study: Study) -> Data:
+    return study.data.weighted([task.is_calibration for task in study.tasks.values()])
+
+
+def _digest(data: Data) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(data):
+        digest.update((np.asarray(leaf) + 0).tobytes())  # which makes −0 into 0
+    return digest.hexdigest()
+
+
+async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored, Gaussian]:
+    """It is named for its data, so fits that share a calibration task share this too."""
+    dimension = pooled.model.dimension
+    brief = job._replace(settings=replace(job.settings, chains=CALIBRATION_CHAINS, draws=CALIBRATION_DRAWS))
+    prior = await _explore(brief, study, pooled, standard_normal(dimension), calibration=True)
+    positions = np.concatenate([each.draws.flat().position for each in prior.posterior.mattering])[:, :dimension]
+    return prior, independent(positions.mean(0), positions.std(0) + 1e-9)
+
+
 def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
-    identity = (job.settings.seed, job.name, calibration)
-    if not calibration:
-        return Target(job.runner, study.model, study.data, identity, job.progress.status)
-    data = study.data.weighted([task.is_calibration for task in study.tasks.values()])
-    return Target(
-        job.runner, study.model, data, identity, lambda _: job.progress.status("sampling the prior"), lockstep=False
+    return Target.of(
+        job.runner,
+        study.model,
+        _calibration_data(study) if calibration else study.data,
+        study.model.dimension,
+        identity=(job.settings.seed, job.name, calibration),
+        progress=(lambda _: job.progress.status("sampling the prior")) if calibration else job.progress.status,
     )
 
 
 def _compile(job: _Job, study: Study) -> None:
-    target, dimension = _target(job, study), study.model.dimension
+    target = _target(job, study)
+    if (kind := (target.stages, flattened(study.data)[1])) in job.runner.prepared:
+        return
+    job.runner.prepared.add(kind)
     # This one needs no gradient, so it compiles while the others are still being traced.
-    quadrature.finer(target).prepare_apply(Method(study.model, "describe"), dimension)
-    target.prepare(dimension)
-    target.prepare_apply(Method(study.model, "monitored"), dimension)
+    prepare_apply(quadrature.finer(target), Method(target.log_density, "describe"))
+    prepare_walks(target)
+    prepare_apply(target, Method(target.log_density, "monitored"))
+    quantities = sum(math.prod(each.shape) for each in study.model.variables if not each.is_effect)
+    prepare_routines(target, {job.settings.chains, CALIBRATION_CHAINS}, quantities)
 
 
-def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, calibration: bool) -> _Explored:
+async def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, calibration: bool) -> _Explored:
     """Search the pooled model, and sample the full one."""
     target, chains = _target(job, pooled, calibration=calibration), job.settings.chains
     tasks = [name for name, task in study.tasks.items() if task.is_calibration or not calibration]
-    hints = hints_from_fewer_trials(target, spread, sum(study.counted[name].counts.sum() for name in tasks))
-    target, hints = centred_at_a_peak(target, spread, hints)
+    hints = await hints_from_fewer_trials(target, spread, sum(study.counted[name].counts.sum() for name in tasks))
+    target, hints = await centred_at_a_peak(target, spread, hints)
 
-    found = search(target, spread, chains, hints, thorough=not calibration)
-    while quadrature.misleads_the_search(target, found):
+    found = await search(target, spread, chains, hints, thorough=not calibration)
+    while (coarse := await quadrature.share_to_mend(target, found)) > quadrature.MISLEADING_SHARE:
         target = quadrature.finer(target)
-        found = search(target.named("finer"), spread, chains, found.peaks, thorough=not calibration)
+        found = await search(target.named("finer"), spread, chains, found.peaks, thorough=not calibration)
     if study.has_effects:
         full = quadrature.with_nodes(_target(job, study, calibration=calibration), target.data.phi_nodes)
-        target, found = with_effects(study, full.named("effects"), found, chains)
+        target, found = await with_effects(study, full.named("effects"), found, chains)
+        coarse = await quadrature.share_to_mend(target, found)
+    while coarse > quadrature.WARM_SHARE_LARGE:
+        target, found = await quadrature.refined(target, found)
+        coarse = await quadrature.share_to_mend(target, found)
 
-    target, found = quadrature.fine_enough_for_chains(target, found)
     while True:
-        exact, monitor = quadrature.ExactLogDensity(target), partial(target.apply, Method(study.model, "monitored"))
+        exact, monitor = (
+            quadrature.ExactLogDensity(target),
+            partial(target.apply, Method(target.log_density, "monitored")),
+        )
         try:
-            posterior = sample(target, found, job.settings, Readings(monitor, exact))
+            posterior = await sample(target, found, job.settings, Readings(monitor, exact))
         except quadrature.TooCoarseError:
-            target, found = quadrature.refined(target, found)
+            target, found = await quadrature.refined(target, found)
         else:
             return _Explored(exact.target, posterior, exact.error)
+
+
+def _lightened(sampled: Sampled) -> Sampled:
+    """A result needs the positions only for individual effects, and they are most of what a worker would be sent."""
+    if sampled.study.has_effects:
+        return sampled
+    regions = [each._replace(draws=each.draws.without_coordinates()) for each in sampled.posterior.regions]
+    return sampled._replace(posterior=sampled.posterior._replace(regions=regions))
 
 
 def _sampled(study: Study, posterior: Posterior, target: Target) -> Sampled:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fitting.inference.runner import together
 from fitting.inference.target import Target
 from fitting.study import Study
 
@@ -9,11 +10,12 @@ _POINTS = 8
 _LISTED = 5
 
 
-def uninformed(study: Study, target: Target) -> list[str]:
+async def uninformed(study: Study, target: Target) -> list[str]:
     """A coordinate whose gradient is the prior's wherever it is tried does not reach the data."""
     points = target.rng("uninformed").normal(0, 0.5, (_POINTS, study.model.dimension))
     prior_only = target.with_data(study.data.weighted([0] * len(study.tasks)))
-    change = np.abs(target.evaluate(points).gradient - prior_only.evaluate(points).gradient)
+    with_data, without = await together([target.states(points), prior_only.states(points)])
+    change = np.abs(with_data.gradient - without.gradient)
     unmoved, found = (change <= 100 * np.finfo(target.runner.precision).eps).all(0), []
     for variable, place in zip(study.model.variables, study.model.places(), strict=True):
         idle = unmoved[place].reshape(*variable.site.batch_shape, -1).all(-1)

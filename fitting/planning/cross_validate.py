@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp
 
 from fitting.analysis.compare import Fits, named_fits
-from fitting.batch.engine import run_many
+from fitting.batch.engine import Work, run_many
 from fitting.errors import InputError
 from fitting.inference.checks import problems
 from fitting.inference.runner import Runner
@@ -35,7 +35,7 @@ def _people(study: Study) -> dict[str, np.ndarray]:
     return people
 
 
-def _held_out_scores(
+async def _held_out_scores(
     runner: Runner, inference: Inference, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index
 ) -> np.ndarray:
     """Each person's log predictive density, of all their trials together.
@@ -43,11 +43,13 @@ def _held_out_scores(
     They are in the model with no trials, so their own effects are draws from the population.
     """
     fitted, scores = inference.main.study, []
-    target = quadrature.with_nodes(Target(runner, fitted.model, fitted.data), inference.phi_nodes)
+    target = quadrature.with_nodes(
+        Target.of(runner, fitted.model, fitted.data, fitted.model.dimension), inference.phi_nodes
+    )
     for region in inference.main.posterior.mattering:
         positions, parts = region.draws.flat().position, []
         for start in range(0, len(positions), _DRAWS_AT_ONCE):
-            terms, total = quadrature.describe(target, positions[start : start + _DRAWS_AT_ONCE]).terms, 0
+            terms, total = (await quadrature.describe(target, positions[start : start + _DRAWS_AT_ONCE])).terms, 0
             for name, person in people.items():
                 counted, who = whole.counted[name], held_out.get_indexer(person)
                 counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
@@ -76,18 +78,19 @@ def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **setti
     if not 2 <= folds <= len(shuffled):
         raise InputError(f"folds is {folds}, and should be from 2 to the {len(shuffled)} participants.")
 
-    def work(runner: Runner, job: tuple[str, int]) -> tuple[np.ndarray, bool]:
+    async def score(runner: Runner, job: tuple[str, int]) -> tuple[np.ndarray, bool]:
         name, fold = job
         study, held_out = studies[name], pd.Index(shuffled[fold::folds])
         kept = {}
         for task, person in people[name].items():
             counts = trial_counts(study.trials[task]) * (held_out.get_indexer(person) < 0)
             kept[task] = study.trials[task].with_column("count", counts.astype(str))
-        inference = infer(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}")
+        inference = await infer(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}")
         failed = bool(problems(inference.main.posterior, inference.settings.target_ess or 0))
-        return _held_out_scores(runner, inference, study, people[name], held_out), failed
+        return await _held_out_scores(runner, inference, study, people[name], held_out), failed
 
-    results = iter(run_many(work, [(name, fold) for name in studies for fold in range(folds)], chosen, progress))
+    jobs = [(name, fold) for name in studies for fold in range(folds)]
+    results = iter(run_many(Work(score, lambda _, scored: scored), jobs, chosen, progress))
     by_model = [list(zip(*(next(results) for _ in range(folds)), strict=True)) for _ in studies]
     scores = np.array([np.concatenate(each[0]) for each in by_model])
     differences = scores - scores[scores.sum(1).argmax()]

@@ -8,14 +8,17 @@ import pandas as pd
 
 from fitting.analysis.contrasts import contrast as difference
 from fitting.analysis.contrasts import element_draws, find_element
-from fitting.batch.engine import run_many
+from fitting.analysis.draws import Values
+from fitting.batch.engine import Work, run_many
 from fitting.errors import InputError
-from fitting.inference.runner import Runner
+from fitting.inference.runner import Runner, together
+from fitting.pipeline import Inference, infer
 from fitting.planning.simulate import Simulation, resized, simulate
 from fitting.results import Fit
+from fitting.results.assemble import as_fit
 from fitting.results.tidy import element_names
 from fitting.settings import Settings
-from fitting.single import as_settings, fit_on
+from fitting.single import as_settings
 from fitting.study import Study
 from fitting.study.export import trial_frame
 from fitting.tables import read_table
@@ -48,9 +51,13 @@ def recover(
     """
     chosen, design = _settings(study, datasets, settings), resized(study, size)
 
-    def work(runner: Runner, dataset: int) -> pd.DataFrame:
+    async def fit_one(runner: Runner, dataset: int) -> tuple[Inference, Values]:
         simulation = simulate(design, values, posterior=posterior, seed=[chosen.seed, dataset])
-        fit, truth = fit_on(runner, simulation.study, chosen, str(dataset)), simulation.truth["truth"].to_numpy()
+        return await infer(simulation.study, chosen, runner, str(dataset), compact=True), simulation.values
+
+    def beside_truth(dataset: int, outcome: tuple[Inference, Values]) -> pd.DataFrame:
+        inference, true_values = outcome
+        fit, truth = as_fit(inference), Simulation(inference.main.study, true_values).truth["truth"].to_numpy()
         rows = fit.summary.iloc[: len(truth)].dropna(axis=1, how="all")
         rows = rows.assign(
             truth=truth,
@@ -60,7 +67,7 @@ def recover(
         )
         return pd.concat([pd.Series(dataset, rows.index, name="dataset"), rows], axis=1)
 
-    return pd.concat(run_many(work, range(1, datasets + 1), chosen, progress), ignore_index=True)
+    return pd.concat(run_many(Work(fit_one, beside_truth), range(1, datasets + 1), chosen, progress), ignore_index=True)
 
 
 def recovery_summary(table: pd.DataFrame) -> pd.DataFrame:
@@ -104,10 +111,15 @@ def power(
     for rival in rivals.values():
         _on_same_data(rival, example)
 
-    def work(runner: Runner, job: tuple[int, int]) -> tuple[bool, bool]:
+    async def fit_all(runner: Runner, job: tuple[int, int]) -> list[Inference]:
         simulation = simulate(designs[job[0]], values, posterior=posterior, seed=[chosen.seed, *job])
         studies = {"": simulation.study} | {name: _on_same_data(rival, simulation) for name, rival in rivals.items()}
-        true, *others = (fit_on(runner, each, chosen, f"{job} {name}") for name, each in studies.items())
+        return await together(
+            infer(each, chosen, runner, f"{job} {name}", compact=True) for name, each in studies.items()
+        )
+
+    def judge(_: tuple[int, int], inferences: list[Inference]) -> tuple[bool, bool]:
+        true, *others = map(as_fit, inferences)
         if contrast:
             interval = difference(true, *contrast).iloc[0]
             found = interval["lower"] > 0 or interval["upper"] < 0
@@ -118,7 +130,9 @@ def power(
 
     jobs = [(size, dataset) for size in designs for dataset in range(datasets)]
     found, failed = (
-        np.array(run_many(work, jobs, chosen, progress)).reshape(len(designs), datasets, 2).transpose(2, 0, 1)
+        np.array(run_many(Work(fit_all, judge), jobs, chosen, progress))
+        .reshape(len(designs), datasets, 2)
+        .transpose(2, 0, 1)
     )
     # Two imagined hits and two misses (Agresti and Coull) keep the error above 0 when every data set agrees.
     adjusted = (found.sum(1) + 2) / (datasets + 4)

@@ -4,24 +4,24 @@ import json
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from fitting.pipeline.inference import Pointwise
 from fitting.results.frames import encode_frame
+from fitting.results.netcdf import Array, Group, coordinates
 from fitting.study import Study
 
 
-def task_groups(study: Study, pointwise: Pointwise) -> dict[str, xr.Dataset]:
+def task_groups(study: Study, pointwise: Pointwise, precision: type) -> dict[str, Group]:
     """The log prior is stored at the same draws."""
-    coords = {"chain": np.arange(len(pointwise.log_prior)), "draw": pointwise.draws}
-    groups = {"prior_density": xr.Dataset({"log_prior": (("chain", "draw"), pointwise.log_prior)}, coords)}
+    labels = coordinates({"chain": np.arange(len(pointwise.log_prior)), "draw": pointwise.draws})
+    groups = {"prior_density": Group({"log_prior": Array(("chain", "draw"), pointwise.log_prior), **labels})}
     for at, name in enumerate(study.tasks):
-        group = _task(study, name, pointwise.log_likelihoods[at], pointwise.distributions[at])
-        groups[f"task_{at}"] = group.assign_coords(coords)
+        arrays, attrs = _task(study, name, pointwise.log_likelihoods[at].astype(precision), pointwise.distributions[at])
+        groups[f"task_{at}"] = Group(arrays | labels, attrs)
     return groups
 
 
-def _task(study: Study, name: str, log_likelihood: np.ndarray, distribution: np.ndarray) -> xr.Dataset:
+def _task(study: Study, name: str, log_likelihood: np.ndarray, distribution: np.ndarray) -> Group:
     task, counted = study.tasks[name], study.counted[name]
     with_effects = {study.layout.dims[each.name][0] for each in study.model.variables if each.is_effect}
     about = {
@@ -36,10 +36,10 @@ def _task(study: Study, name: str, log_likelihood: np.ndarray, distribution: np.
     arrays = {
         "cells": encode_frame(counted.cells.reset_index(drop=True).astype(str), "cells"),
         "options": encode_frame(pd.DataFrame(counted.options).rename(columns=str), "options"),
-        "cell": ("observation", counted.cell[seen]),
-        "response": (("observation", "part"), counted.responses[seen]),
-        "count": ("observation", counted.counts[seen]),
-        "trial_log_likelihood": (("chain", "draw", "observation"), log_likelihood),
-        "distribution": (("sample", "cells_row", "term"), distribution),
+        "cell": Array(("observation",), counted.cell[seen]),
+        "response": Array(("observation", "part"), counted.responses[seen]),
+        "count": Array(("observation",), counted.counts[seen]),
+        "trial_log_likelihood": Array(("chain", "draw", "observation"), log_likelihood),
+        "distribution": Array(("sample", "cells_row", "term"), distribution),
     }
-    return xr.Dataset(arrays, attrs={"task": json.dumps(about)})
+    return Group(arrays, {"task": json.dumps(about)})

@@ -9,17 +9,16 @@ import pandas as pd
 import xarray as xr
 
 from fitting.errors import InputError, suggestion
-from fitting.files import FIT_MARKER, PathLike, csv_text, new_file, new_folder
+from fitting.files import PathLike, new_file
 from fitting.results.frames import decode_frame
 from fitting.results.migration import migrated
+from fitting.results.netcdf import groups_of
+from fitting.results.result import FORMAT_VERSION, Result
 from fitting.results.tidy import element_names
 
 if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
     from fitting.results.stored_task import StoredTask
     from fitting.study import Study
-
-FORMAT_VERSION = 2
-FILES = ("posterior.nc", "summary.csv", FIT_MARKER, "report.html")
 
 
 class Fit:
@@ -46,22 +45,9 @@ class Fit:
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{path}: damaged, or not written by rsa-jax ({error}).") from None
 
-    def record(self, **entries: Any) -> None:
-        """Add to `run`."""
-        self.run |= entries
-        self.tree.attrs["run"] = json.dumps(self.run)
-
     def save(self, folder: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
         """All the files or none. The report comes last, so that no fault in it can lose a fit."""
-        # HDF5 cannot recover from a full disk, so it writes to memory. The view that xarray returns is copied,
-        # because Python 3.12.1 crashes on collecting one from a traceback.
-        netcdf = bytes(self.tree.to_netcdf(engine="h5netcdf"))
-        with new_folder(folder, overwrite=overwrite, marker=FIT_MARKER, owned=FILES) as staged:
-            (staged / "posterior.nc").write_bytes(netcdf)
-            (staged / "summary.csv").write_text(csv_text(self.summary), encoding="utf-8")
-            (staged / FIT_MARKER).write_text(
-                json.dumps(self.run, indent=1, ensure_ascii=False) + "\n", encoding="utf-8"
-            )
+        Result(groups_of(self.tree), self.summary, self.run).save(folder, overwrite=overwrite)
         if report:
             self.write_report(Path(folder) / "report.html")
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from fitting.results.netcdf import Array
+
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def encode_frame(frame: pd.DataFrame, name: str) -> "xr.Variable":
+def encode_frame(frame: pd.DataFrame, name: str) -> Array:
     """Each cell is a position among its column's distinct values."""
-    import xarray as xr
-
     codes, labels = np.zeros(frame.shape, np.int32), []
     for position in range(frame.shape[1]):
         codes[:, position], distinct = pd.factorize(frame.iloc[:, position])
         labels.append([each.item() if isinstance(each, np.generic) else each for each in distinct])
     described = json.dumps({"columns": list(frame.columns), "values": labels})
     small = codes.astype(np.min_scalar_type(-int(codes.max(initial=1)) - 1))
-    return xr.Variable((f"{name}_row", f"{name}_column"), small, {"labels": described})
+    return Array((f"{name}_row", f"{name}_column"), small, {"labels": described})
 
 
 def decode_frame(stored: "xr.DataArray | xr.DataTree") -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 from fitting.inference.diagnostics import combined
 from fitting.inference.posterior import MATTERS, Mode, Posterior, SampledRegion, total_mass
 from fitting.pipeline import Inference
-from fitting.results.fit import FORMAT_VERSION
+from fitting.results.result import FORMAT_VERSION
 from fitting.results.verdict import judge
 from fitting.study import Study
 from fitting.study.describe import equations, priors, task_lines
@@ -96,9 +96,9 @@ def _chains(regions: list[SampledRegion]) -> dict[str, Any]:
         "draws": sum(each.length for each in regions),
         "max_r_hat": _finite(diagnostics.largest_r_hat),
         "min_ess_bulk": diagnostics.least_bulk,
-        "divergences": int(sum(each.draws.diverging.sum() for each in regions)),
+        "divergences": int(sum(each.draws.statistics.diverging.sum() for each in regions)),
         "step_size": min(each.step_size for each in regions),
-        "steps_a_draw": float(np.hstack([each.draws.gradients for each in regions]).mean()),
+        "steps_a_draw": float(np.hstack([each.draws.statistics.gradients for each in regions]).mean()),
     }
 
 

@@ -140,7 +140,7 @@ class Study:
     def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> "Study":
         """The same model, on other prepared trials for some tasks."""
         other = copy.copy(self)
-        other._count(self.trials | dict(trials), self.layout.levels if same_levels else None)
+        other._count(self.trials | dict(trials), self.layout.levels if same_levels else None, like=self)
         return other
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> "Study":
@@ -208,14 +208,23 @@ class Study:
         self.dropped[task.name] = kept.dropped
         return with_lookups(kept.table, columns, setup)
 
-    def _count(self, trials: dict[str, Table], levels: Mapping[str, list[str]] | None = None) -> None:
+    def _layout(self, levels: Mapping[str, list[str]]) -> Layout:
+        return Layout(self.structure, {name for task in self.tasks.values() for name in task.reach}, levels)
+
+    def _count(
+        self, trials: dict[str, Table], levels: Mapping[str, list[str]] | None = None, like: "Study | None" = None
+    ) -> None:
+        """What is unchanged from `like`, a study of the same model, is taken from it."""
         structure, self.trials = self.structure, trials
         trials = with_own_participants(structure, trials)
         levels = levels or find_levels(structure, trials)
         sizes = {name: len(labels) for name, labels in levels.items()}
-        self.layout = layout = Layout(structure, {name for task in self.tasks.values() for name in task.reach}, levels)
+        self.layout = layout = like.layout if like and like.layout.levels == levels else self._layout(levels)
         self.counted: dict[str, Counted] = {}
         for name, task in self.tasks.items():
+            if like and layout is like.layout and self.trials[name] is like.trials[name]:
+                self.counted[name] = like.counted[name]
+                continue
             codes = {factor: level_codes(structure, trials[name], factor, levels[factor]) for factor in task.factors}
             counted = count_trials(structure, task, trials[name], sizes, codes)
             for at, factor in enumerate(task.factors):

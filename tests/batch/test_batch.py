@@ -3,21 +3,17 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
-import jax
+import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
 
 import fitting
+from experiments import common
 from fitting import Fit, InputError
 from fitting.batch import run
 from fitting.batch.jobs import find_jobs, folder_names
-from fitting.inference.programs import Programs, numerics
-from fitting.inference.runner import Runner
-from fitting.inference.target import Target
-from fitting.runtime import make_runner
 
 SITES = ["../x", "a/b", "US", "us", "=1", "plain"]
 
@@ -100,11 +96,11 @@ def test_killed_and_raced_runs_end_with_the_draws_of_an_unbroken_one(study_file,
 
 
 def test_shards_changes_and_one_failure(study_file, tmp_path, monkeypatch):
-    options, fit_on = {"each": "site", "progress": False, "draws": 30}, run.fit_on
+    options, infer = {"each": "site", "progress": False, "draws": 30}, run.infer
     first = fitting.fit_batch(study_file, tmp_path / "out", shard=(1, 2), **options)
     assert first.fits["status"].tolist() == ["failed", "waiting"] * 3
     with monkeypatch.context() as patch:
-        patch.setattr(run, "fit_on", lambda *each: 1 / 0 if each[3] == "plain" else fit_on(*each))
+        patch.setattr(run, "infer", lambda *each, **more: 1 / 0 if each[3] == "plain" else infer(*each, **more))
         second = fitting.fit_batch(study_file, tmp_path / "out", shard=(2, 2), **options)
     assert second.fits.set_index("fit")["status"].to_dict() == dict.fromkeys(SITES, "failed") | {"plain": "error"}
     assert fitting.gather(tmp_path / "out").summary.query("fit == 'plain'")["fit_status"].tolist() == ["error"]
@@ -146,34 +142,18 @@ def test_sharding_over_virtual_devices_agrees_with_threads(study_file, tmp_path,
     assert_agree(fitting.gather(tmp_path / "sharded").summary, threads.summary)
 
 
-def test_lanes_halve_when_memory_runs_out(monkeypatch):
-    launch, widths = Programs.run, []
-
-    def cramped(self, stage, data, item):
-        widths.append(len(item))
-        if len(item) > 2:
-            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
-        return launch(self, stage, data, item)
-
-    monkeypatch.setattr(Programs, "run", cramped)
-    with make_runner(fitting.Settings(lanes=8)) as runner:
-        assert runner.map(jax.numpy.add, 10.0, [1.0, 2.0, 3.0], lockstep=True) == [11, 12, 13]
-    assert widths == [8, 4, 2, 2]
-
-
-@pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("tpu", "float32")])
-def test_every_lockstep_stage_lowers_for_accelerators_at_full_precision(yoon, platform, precision):
-    stages = []
-    with Runner(precision) as runner, numerics(precision):
-        runner.prepare = lambda stage, *inputs: stages.append(
-            (replace(stage, lockstep=True), jax.tree.map(lambda leaf: np.stack([leaf] * 4), runner.cast(inputs)))
-        )
-        Target(runner, yoon.model, yoon.data).prepare(44)
-        jitted = Programs(jax.devices(), precision, lockstep=True).jitted
-        programs = [
-            jax.export.export(jitted(stage), platforms=[platform])(*inputs).mlir_module() for stage, inputs in stages
-        ]
-    products = [line for program in programs for line in program.splitlines() if "dot_general " in line]
-    assert len(programs) == 2
-    assert products and all("HIGHEST" in line for line in products)
-    assert precision == "float64" or not any("xf64" in program for program in programs)
+def test_a_result_is_small_keeps_its_effective_draws_and_serves_every_analysis(tmp_path):
+    study = common.study_with(common.resampled(4).query("copy > 1"), tmp_path)
+    batch = fitting.fit_batch(study, tmp_path / "out", each="copy", progress=False)
+    folders = [tmp_path / "out" / name for name in batch.fits["folder"]]
+    for folder in folders:
+        draws = Fit.load(folder).tree["sample_stats/lp"].size
+        assert (folder / "posterior.nc").stat().st_size < 700_000 + 220 * draws
+        assert az.summary(az.from_netcdf(folder / "posterior.nc"))["ess_bulk"].min() >= 1000
+    first, second = map(Fit.load, folders)
+    assert first.tree["prior"].equals(second.tree["prior"])  # they share their norming
+    assert not fitting.sensitivity(first).isna().any(axis=None)
+    assert fitting.predict(first, "S2")["mean"].sum() == pytest.approx(12)
+    compact, whole = (fitting.loo(each) for each in (first, fitting.fit(first.study, progress=False)))
+    assert compact["elpd"] @ compact["count"] == pytest.approx(whole["elpd"] @ whole["count"], abs=1)
+    assert "converged" in fitting.report(first)

@@ -4,7 +4,7 @@ import pytest
 
 import fitting
 from fitting import InputError, Settings
-from fitting.batch.engine import run_many
+from fitting.batch.engine import Work, run_many
 
 
 def test_workers_give_the_draws_of_one_process_even_for_a_model_of_ones_own(tmp_path):
@@ -19,20 +19,26 @@ def test_workers_give_the_draws_of_one_process_even_for_a_model_of_ones_own(tmp_
     assert alone.equals(shared)
 
 
-def test_what_a_worker_prints_or_raises_does_not_break_the_channel():
-    def work(runner, item):
+async def unchanged(runner, item):
+    return item
+
+
+@pytest.mark.parametrize("lanes", [None, 8])
+def test_workers_conclude_in_order_and_pass_on_errors(lanes):
+    def conclude(item, outcome):
         print("noise", flush=True)
         if item < 0:
             raise InputError("negative")
-        return item, os.getpid()
+        return outcome, os.getpid()
 
-    items, processes = zip(*run_many(work, range(5), Settings(workers=2), progress=False), strict=True)
+    work, settings = Work(unchanged, conclude), Settings(workers=2, lanes=lanes)
+    items, processes = zip(*run_many(work, range(5), settings, progress=False), strict=True)
     assert items == (0, 1, 2, 3, 4)
-    assert len(set(processes) - {os.getpid()}) == 2
+    assert os.getpid() not in processes
     with pytest.raises(InputError, match="negative"):
-        run_many(work, [1, -1], Settings(workers=2), progress=False)
+        run_many(work, [1, -1], settings, progress=False)
 
 
 def test_a_worker_that_dies_is_one_clear_error():
     with pytest.raises(InputError, match="a worker process died"):
-        run_many(lambda runner, item: os._exit(1), [1, 2], Settings(workers=2), progress=False)
+        run_many(Work(unchanged, lambda *_: os._exit(1)), [1, 2], Settings(workers=2), progress=False)

@@ -6,6 +6,7 @@ from jax.scipy.stats import norm
 
 from fitting.inference.gaussian import independent
 from fitting.inference.posterior import pooling
+from fitting.inference.preparation import prepare_routines, prepare_walks
 from fitting.inference.sampling import sample
 from fitting.inference.search import search
 from fitting.inference.target import Target
@@ -23,8 +24,11 @@ def explore(log_density, data, dimension, seed=0, readings=None, **options):
     """The posterior, and its pooled draws [draw, coordinate]."""
     settings = Settings(**options)
     with make_runner(settings) as runner:
-        target = Target(runner, log_density, data, (seed,))
-        posterior = sample(target, search(target, spread(dimension), settings.chains), settings, readings)
+        target = Target.of(runner, log_density, data, dimension, identity=(seed,))
+        prepare_walks(target)
+        prepare_routines(target, [settings.chains], dimension)
+        found = runner.run(search(target, spread(dimension), settings.chains))
+        posterior = runner.run(sample(target, found, settings, readings))
     pooled = pooling(posterior.regions, np.random.default_rng(0))([region.values for region in posterior.regions])
     return posterior, pooled.reshape(-1, dimension)
 

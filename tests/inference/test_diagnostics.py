@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from scipy import signal
 
 from fitting.inference.diagnostics import diagnose
-from fitting.inference.gaussian import independent
 from fitting.inference.metric import Metric
 
 
@@ -27,7 +26,7 @@ def test_a_bent_metric_inverts_and_is_a_density(seed):
     rng = np.random.default_rng(seed)
     positions = np.log(rng.exponential(size=(1000, 1)))
     gradients = 1 - np.exp(positions)
-    metric = Metric.fit(positions, gradients, Metric.straight(independent(np.zeros(1), np.ones(1))))
+    (metric,) = Metric.fit(positions, gradients, len(positions), [0])
     assert metric.bend[0] > 0.1
     for before, after in zip(
         (positions, gradients, 0), metric.unwhiten(*metric.whiten(positions, gradients, 0)), strict=True

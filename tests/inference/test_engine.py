@@ -73,9 +73,10 @@ def test_peaks_that_share_a_region_count_once_and_are_one_mode():
 
 def test_the_needle_draws_about_one_start_in_two_thousand():
     rng = np.random.default_rng(0)
-    starts = densities.SPREAD * rng.standard_normal((100_000, 4)) * rng.uniform(1, 2, (100_000, 1))
+    starts = rng.standard_normal((100_000, 4)) * rng.uniform(1, 2, (100_000, 1))
     with make_runner(Settings()) as runner:
-        ends = Target(runner, densities.needle, NEEDLE).climb(starts, densities.spread(4)).position
+        climbs = Target.of(runner, densities.needle, NEEDLE, 4).climb(starts, densities.spread(4))
+        ends = densities.spread(4).unwhiten(runner.run(climbs).position)
     assert 1 / 2500 < (np.abs(ends - NEEDLE[0]).max(1) < 0.1).mean() < 1 / 1800
 
 
@@ -111,7 +112,10 @@ def test_eight_modes_are_all_found_and_thirty_two_are_too_many():
 
 
 def test_draws_from_an_approximation_are_reweighted_to_the_exact_density():
-    readings = Readings(exact_log_density=lambda draws: stats.norm.logpdf(draws.position, [0.4, 0]).sum(-1) + 2)
+    async def exact(draws):
+        return stats.norm.logpdf(draws.position, [0.4, 0]).sum(-1) + 2
+
+    readings = Readings(exact_log_density=exact)
     posterior, draws = explore(densities.gaussian, (np.zeros(2), np.eye(2)), 2, readings=readings)
     assert not problems(posterior, 1000)
     assert_moments(draws, np.array([0.4, 0]), 1)
@@ -128,3 +132,4 @@ def test_lockstep_lanes_agree_with_the_truth():
     posterior, draws = explore(densities.mixture, 0.3, 5, lanes=8)
     assert not problems(posterior, 1000)
     assert (draws.min(1) > 2).mean() == pytest.approx(0.3, abs=0.03)
+    assert posterior.evidence.log == pytest.approx(0, abs=0.05)

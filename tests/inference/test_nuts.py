@@ -13,7 +13,8 @@ from fitting.inference import nuts
 from fitting.inference.gaussian import independent
 from fitting.inference.integrator import Point
 from fitting.inference.metric import Metric
-from fitting.inference.target import ChainRun, Kernel, Target
+from fitting.inference.preparation import prepare_walks
+from fitting.inference.target import Chains, Kernel, Target
 from fitting.runtime import make_runner
 from fitting.settings import Settings
 
@@ -88,15 +89,23 @@ def test_halving_keeps_exact_draws_exact_where_a_fixed_step_diverges(float64, le
     assert diverged < transitions(np.inf)[1] / 10
 
 
-def test_chains_that_pause_in_lockstep_draw_what_they_would_alone():
-    """At the smaller step size, each launch ends in the middle of a trajectory."""
-    metric, results = Metric.straight(independent(np.zeros(3), np.ones(3))), []
-    for lanes in (None, 4):
+def walled(x, data):
+    """Gumbels, each with a wall beside it, at which steps are halved."""
+    return gumbels(x) - jnp.exp(20 * (x / SCALES - 1)).sum()
+
+
+@pytest.mark.parametrize(("step_size", "leapfrogs", "patience"), [(0.02, 1, 10**6), (0.6, 2, 10**6), (0.6, 2, 100)])
+def test_chains_that_pause_in_lockstep_draw_what_they_would_alone(step_size, leapfrogs, patience):
+    """Launches end within trajectories and within macro steps. With little patience, a core takes over from a lane."""
+    kernel, results = Kernel(Metric.straight(independent(np.zeros(3), np.ones(3))), step_size, leapfrogs), []
+    for lanes in (None, 2):
         with make_runner(Settings(lanes=lanes)) as runner:
-            target = Target(runner, gumbels, ())
-            start = target.states(np.zeros((1, 3))).take(0)
-            results.append(target.sample([ChainRun(start, Kernel(metric, size), 64, (size,)) for size in (0.02, 0.5)]))
-    assert results[0][0].draws.gradients.sum() > 10_000
-    for (alone, _), (together, _) in zip(*results, strict=True):
-        np.testing.assert_array_equal(alone.gradients, together.gradients)
-        np.testing.assert_allclose(alone.position, together.position, atol=1e-5)
+            target = Target.of(runner, walled, (), 3, patience=patience)
+            prepare_walks(target)
+            results.append(
+                runner.run(target.sample(Chains(runner.run(target.states(np.zeros((5, 3)))), kernel, 12)))[0]
+            )
+    alone, together = results
+    assert (alone.statistics.gradients > leapfrogs * alone.statistics.macro_steps).any() or step_size < 0.1
+    assert alone.statistics.gradients.sum(1).max() > 200
+    np.testing.assert_allclose(alone.table, together.table, atol=1e-5)

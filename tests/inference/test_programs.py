@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from fitting.inference import programs
-from fitting.inference.runner import Runner
+from fitting.inference.cores import Cores
+from fitting.inference.stages import Apply
 
 
 @pytest.mark.parametrize("option", [{"xla_cpu_dropped_long_ago": True}, {"xla_cpu_prefer_vector_width": "wide"}])
 def test_an_option_that_xla_refuses_is_left_out(monkeypatch, option):
     monkeypatch.setitem(programs.COMPILER_OPTIONS, "cpu", programs.COMPILER_OPTIONS["cpu"] | option)
-    with Runner("float64") as runner:
-        assert runner.map(lambda data, item: data * item, 2.0, [3.0]) == [np.float64(6)]
+    assert Cores("float64").run(Apply(lambda position, data: data * position), 2.0, np.array([3.0])) == [6]
 
 
 def test_a_truncated_cache_entry_is_rewritten_without_a_warning(feedback, command, tmp_path):

@@ -7,12 +7,13 @@ import pytest
 
 import fitting
 from experiments import common
-from fitting.inference.diagnostics import diagnose
+from fitting.inference.draws import Draws
 from fitting.inference.evidence import Evidence
 from fitting.inference.posterior import Mode, pooling
 from fitting.inference.search import MAX_ROUNDS
+from fitting.inference.stratum import examine
 from fitting.pipeline import infer
-from fitting.results.assemble import assemble
+from fitting.results.assemble import as_fit
 from fitting.runtime import make_runner
 
 
@@ -20,7 +21,7 @@ from fitting.runtime import make_runner
 def sound(feedback):
     settings = fitting.Settings()
     with make_runner(settings) as runner:
-        return infer(feedback, settings, runner)
+        return runner.run(infer(feedback, settings, runner))
 
 
 def with_posterior(inference, **changes):
@@ -35,16 +36,22 @@ def region_of(inference):
     return region
 
 
+def with_region(inference, **changes):
+    """Examined again."""
+    region = region_of(inference)._replace(**changes)
+    columns = np.dstack([region.values, region.draws.log_density, region.draws.statistics.acceptance])
+    diagnostics, sticks = examine(columns, region.length)
+    return with_posterior(inference, regions=[region._replace(diagnostics=diagnostics, sticks=sticks)])
+
+
 def with_values(inference, change):
-    values = change(region_of(inference).values.copy())
-    return with_posterior(
-        inference, regions=[region_of(inference)._replace(values=values, diagnostics=diagnose(values))]
-    )
+    return with_region(inference, values=change(region_of(inference).values.copy()))
 
 
 def with_draws(inference, **changes):
-    region = region_of(inference)
-    return with_posterior(inference, regions=[region._replace(draws=region.draws._replace(**changes))])
+    draws = region_of(inference).draws
+    statistics = draws.statistics._replace(**changes)
+    return with_region(inference, draws=Draws.of(draws.position, draws.gradient, draws.log_density, statistics))
 
 
 def with_diagnostics(inference, **changes):
@@ -74,7 +81,7 @@ def one_chain_shifted(values):
 def stalled_in_a_tail(inference):
     region = region_of(inference)
     in_tail = region.values[..., 0] > np.quantile(region.values[..., 0], 0.98)
-    return with_draws(inference, acceptance=np.where(np.roll(in_tail, 1, 1), 0, region.draws.acceptance))
+    return with_draws(inference, acceptance=np.where(np.roll(in_tail, 1, 1), 0, region.draws.statistics.acceptance))
 
 
 FAILURES = {
@@ -101,14 +108,14 @@ WARNINGS = {
 
 
 def test_a_sound_fit_has_nothing_against_it_and_says_how_its_search_went(sound):
-    fit = assemble(sound)
+    fit = as_fit(sound)
     assert fit.run["verdict"] == {"trusted": True, "problems": [], "warnings": []}
     assert f"at least {sound.main.posterior.modes[0].arrivals:,} separate" in fit.verdict
 
 
 @pytest.mark.parametrize("message", FAILURES)
 def test_each_failure_is_named(sound, message):
-    fit = assemble(FAILURES[message](sound))
+    fit = as_fit(FAILURES[message](sound))
     assert not fit.trusted
     assert message in fit.run["verdict"]["problems"][0]
     assert "do not report it" in fit.verdict
@@ -116,13 +123,13 @@ def test_each_failure_is_named(sound, message):
 
 @pytest.mark.parametrize("message", WARNINGS)
 def test_each_warning_is_named(sound, message):
-    fit = assemble(WARNINGS[message](sound))
+    fit = as_fit(WARNINGS[message](sound))
     (warning,) = fit.run["verdict"]["warnings"]
     assert fit.trusted and message in warning
 
 
 def test_regions_of_one_mode_are_not_shown_as_modes(sound):
-    fit = assemble(in_halves(sound, 0.02))
+    fit = as_fit(in_halves(sound, 0.02))
     assert fit.run["verdict"] == {"trusted": True, "problems": [], "warnings": []}
     assert (len(fit.run["modes"]), len(fit.run["regions"])) == (1, 2)
     assert {"region_0", "region_1"} <= set(fit.tree.children) and "mode_0" not in fit.tree.children

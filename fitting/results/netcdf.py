@@ -1,0 +1,90 @@
+"""A result's groups as plain arrays, and as a NetCDF-4 file.
+
+xarray takes ten times as long to write one, which would set a batch's pace. NetCDF-4 is HDF5 in which each dimension
+is a dimension scale.
+"""
+
+import io
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import h5py
+import numpy as np
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_NO_COORDINATES = b"This is a netCDF dimension but not a netCDF variable.%10d"  # the format's own marker
+
+
+class Array(NamedTuple):
+    dims: tuple[str, ...]
+    values: np.ndarray
+    attrs: Mapping[str, Any] | None = None
+
+
+class Group(NamedTuple):
+    arrays: dict[str, Array]  # one that is named for its dimension holds that dimension's labels
+    attrs: Mapping[str, Any] | None = None
+
+
+def coordinates(labels: Mapping[str, Any]) -> dict[str, Array]:
+    return {dim: Array((dim,), np.asarray(each)) for dim, each in labels.items()}
+
+
+def as_tree(groups: Mapping[str, Group]) -> "xr.DataTree":
+    import xarray as xr
+
+    datasets = {
+        path: xr.Dataset({name: tuple(array) for name, array in arrays.items()}, attrs=attrs)
+        for path, (arrays, attrs) in groups.items()
+    }
+    return xr.DataTree.from_dict(datasets)
+
+
+def groups_of(tree: "xr.DataTree") -> dict[str, Group]:
+    return {
+        node.path: Group(
+            {str(name): Array(each.dims, each.values, each.attrs) for name, each in node.variables.items()},  # type: ignore[arg-type]
+            node.attrs,  # type: ignore[arg-type]
+        )
+        for node in tree.subtree
+    }
+
+
+def file_bytes(groups: Mapping[str, Group]) -> bytes:
+    """Made in memory, because HDF5 cannot recover from a full disk."""
+    memory = io.BytesIO()
+    with h5py.File(memory, "w", track_order=True) as file:
+        for path, (arrays, attrs) in groups.items():
+            group = file if path == "/" else file.create_group(path, track_order=True)
+            group.attrs.update(attrs or {})
+            _write(group, arrays)
+    return memory.getvalue()
+
+
+def _write(group: h5py.Group, arrays: dict[str, Array]) -> None:
+    datasets = {name: _dataset(group, name, array) for name, array in arrays.items()}
+    sizes = {dim: size for dims, values, _ in arrays.values() for dim, size in zip(dims, values.shape, strict=True)}
+    for dim, size in sizes.items():
+        if dim in arrays:
+            h5py.h5ds.set_scale(datasets[dim], dim.encode())
+        else:
+            datasets[dim] = group.create_dataset(dim, (size,), "f4").id
+            h5py.h5ds.set_scale(datasets[dim], _NO_COORDINATES % size)
+    for name, array in arrays.items():
+        if array.dims != (name,):
+            for axis, dim in enumerate(array.dims):
+                h5py.h5ds.attach_scale(datasets[name], datasets[dim], axis)
+
+
+def _dataset(group: h5py.Group, name: str, array: Array) -> Any:
+    values, attrs = array.values, dict(array.attrs or {})
+    if values.dtype == bool:  # as xarray stores it
+        values, attrs["dtype"] = values.astype(np.int8), "bool"
+    elif values.dtype.kind in "UO":
+        values = values.astype(h5py.string_dtype())
+    dataset = group.create_dataset(name, data=values)
+    if attrs:
+        dataset.attrs.update(attrs)
+    return dataset.id
