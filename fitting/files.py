@@ -95,11 +95,11 @@ def new_file(path: PathLike) -> Iterator[Path]:
 
 def csv_text(frame: "pd.DataFrame", *, header: bool = True) -> str:
     """CSV in which a label that a spreadsheet would run as a formula starts with an apostrophe."""
-    safe = frame.rename(columns=_defuse)
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf":
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_defuse))
-    return safe.to_csv(index=False, header=header, lineterminator="\n")
+    safe = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "biuf" and any(_defuse(cell) is not cell for cell in column.unique()):
+            safe.isetitem(position, column.astype(object).map(_defuse))
+    return safe.to_csv(index=False, header=header and list(map(_defuse, frame.columns)), lineterminator="\n")
 
 
 def write_csv(frame: "pd.DataFrame", path: PathLike) -> None:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 def encode_frame(frame: pd.DataFrame, name: str) -> Array:
     """Each cell is a position among its column's distinct values."""
     codes, labels = np.zeros(frame.shape, np.int32), []
-    for position in range(frame.shape[1]):
-        codes[:, position], distinct = pd.factorize(frame.iloc[:, position])
+    for position, cells in enumerate(frame.to_numpy(object).T):
+        codes[:, position], distinct = pd.factorize(cells)
         labels.append([each.item() if isinstance(each, np.generic) else each for each in distinct])
     described = json.dumps({"columns": list(frame.columns), "values": labels})
     small = codes.astype(np.min_scalar_type(-int(codes.max(initial=1)) - 1))

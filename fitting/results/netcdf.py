@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _NO_COORDINATES = b"This is a netCDF dimension but not a netCDF variable.%10d"  # the format's own marker
+_UNTIMED = h5py.h5p.create(h5py.h5p.DATASET_CREATE)  # so that equal results are equal files
+_UNTIMED.set_obj_track_times(False)
 
 
 class Array(NamedTuple):
@@ -70,7 +72,7 @@ def _write(group: h5py.Group, arrays: dict[str, Array]) -> None:
         if dim in arrays:
             h5py.h5ds.set_scale(datasets[dim], dim.encode())
         else:
-            datasets[dim] = group.create_dataset(dim, (size,), "f4").id
+            datasets[dim] = _dataset(group, dim, Array((dim,), np.zeros(size, np.int8)))
             h5py.h5ds.set_scale(datasets[dim], _NO_COORDINATES % size)
     for name, array in arrays.items():
         if array.dims != (name,):
@@ -84,7 +86,10 @@ def _dataset(group: h5py.Group, name: str, array: Array) -> Any:
         values, attrs["dtype"] = values.astype(np.int8), "bool"
     elif values.dtype.kind in "UO":
         values = values.astype(h5py.string_dtype())
-    dataset = group.create_dataset(name, data=values)
+    # By h5py's low-level calls, which take a third of the time.
+    kind, space = h5py.h5t.py_create(values.dtype, logical=True), h5py.h5s.create_simple(values.shape)
+    dataset = h5py.h5d.create(group.id, name.encode(), kind, space, _UNTIMED)
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.asarray(values, order="C"))
     if attrs:
-        dataset.attrs.update(attrs)
-    return dataset.id
+        h5py.Dataset(dataset).attrs.update(attrs)
+    return dataset

@@ -67,13 +67,15 @@ def labels_of(layout: Layout, dim: str) -> list[Any]:
     return [int(label) for label in text] if whole else text
 
 
-def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]]) -> pd.DataFrame:
-    """A row for each element of each variable: `parameter`, and a column for each dim."""
-    frames = []
+def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]], **figures: Any) -> pd.DataFrame:
+    """A row for each element of each variable: `parameter`, a column for each dim, and `figures`."""
+    columns = list(dict.fromkeys(["parameter", *itertools.chain(*dims.values())]))
+    blocks = []
     for name, own in dims.items():
-        cells = itertools.product([name], *(labels_of(layout, dim) for dim in own))
-        frames.append(pd.DataFrame(cells, columns=["parameter", *own], dtype=object))
-    return pd.concat(frames, ignore_index=True)
+        cells = list(itertools.product([name], *(labels_of(layout, dim) for dim in own)))
+        blocks.append(np.full((len(cells), len(columns)), np.nan, object))
+        blocks[-1][:, [0, *map(columns.index, own)]] = np.array(cells, object)
+    return pd.concat([pd.DataFrame(np.concatenate(blocks), columns=columns, dtype=object), pd.DataFrame(figures)], axis=1)
 
 
 def summarise(
@@ -88,16 +90,17 @@ def summarise(
     def flat(variables: Mapping[str, Labelled]) -> np.ndarray:
         return np.concatenate([each.values.reshape(*each.values.shape[:2], -1) for each in variables.values()], -1)
 
-    draws = flat(pooled)
+    draws, several = flat(pooled), len(by_region) > 1
     columns = estimates(draws.reshape(-1, draws.shape[-1]), interval)
     regions = {at: region for at, region in enumerate(posterior.regions) if region.weight >= MATTERS}
     diagnostics, error = {}, np.zeros(draws.shape[-1])
     for at, region in regions.items():
-        values, found = flat(by_region[at]), region.diagnostics
+        values, found = flat(by_region[at]) if several else draws, region.diagnostics
         if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are individual effects
             found = Diagnostics(*np.hstack([found, diagnose(values[..., diagnosed:])]))
         from_weight = (region.mass.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(regions) > 1 else 0
-        error += region.weight**2 * (values.var((0, 1)) / found.ess_mean + from_weight)
+        variance = values.var((0, 1)) if several else columns["sd"] ** 2
+        error += region.weight**2 * (variance / found.ess_mean + from_weight)
         diagnostics[at] = found
 
     def together(members: Sequence[int]) -> Diagnostics:
@@ -110,4 +113,4 @@ def summarise(
         "ess_tail": whole.ess_tail,
         "mcse_mean": np.sqrt(error),
     }
-    return element_index(study.layout, {name: each.dims for name, each in pooled.items()}).assign(**columns)
+    return element_index(study.layout, {name: each.dims for name, each in pooled.items()}, **columns)

@@ -150,11 +150,11 @@ def _about_sampling(inference: Inference) -> list[str]:
 def _against_bounds(inference: Inference, summary: pd.DataFrame, names: np.ndarray) -> list[str]:
     """Only a bound that the prior adds is the prior's fault: a probability may well be near 0."""
     study, found = inference.main.study, []
+    owners, medians, sds = (summary[column].to_numpy() for column in ("parameter", "median", "sd"))
     for variable in study.model.variables:
         declared = study.structure.parameters.get(variable.name)
-        rows = summary[summary["parameter"] == variable.name]
         for bound in set(variable.site.prior.bounds) - {*BOUNDS[declared.range if declared else "positive"], -np.inf}:
-            for at in rows.index[(rows["median"] - bound).abs() < PILED_WITHIN_SDS * rows["sd"]][:1]:
+            for at in np.flatnonzero((owners == variable.name) & (np.abs(medians - bound) < PILED_WITHIN_SDS * sds))[:1]:
                 found.append(
                     f"{names[at]} is piled against {bound:g}, the bound of its prior {variable.site.prior}, so the "
                     "prior is setting the estimate. Widen it, unless the bound is part of your theory."

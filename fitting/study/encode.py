@@ -64,8 +64,10 @@ def count_trials(
         responses = (option if task.response_name == "choice" else _judgments(structure, task, table))[:, None] * 1.0
     if not counts.any():
         raise InputError(f"{table.name}: every count is 0.")
-    frame = pd.DataFrame(np.column_stack([cell, responses]))
-    observation = frame.groupby(list(frame.columns)).ngroup().to_numpy()
+    observation = cell
+    for part in responses.T:
+        codes, values = pd.factorize(part, sort=True)
+        observation = pd.factorize(observation * len(values) + codes, sort=True)[0]
     first_row = np.unique(observation, return_index=True)[1]
     totals = np.bincount(observation, counts)
 

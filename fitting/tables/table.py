@@ -30,7 +30,7 @@ class Table:
         return len(self.frame)
 
     def _positions(self, column: str) -> list[int]:
-        headers = list(self.frame.columns)
+        headers = self.frame.columns.tolist()
         exact = [position for position, header in enumerate(headers) if header == column]
         return exact or [
             position for position, header in enumerate(headers) if header_key(header) == header_key(column)
@@ -47,7 +47,9 @@ class Table:
         if len(positions) > 1:
             raise InputError(f"{self.name}: {len(positions)} columns are named {column!r}. Rename all but one.")
         if column not in self._columns:
-            self._columns[column] = self.frame.iloc[:, positions[0]].cat.remove_unused_categories()
+            cells = self.frame.iloc[:, positions[0]]
+            all_used = np.bincount(cells.array.codes, minlength=len(cells.array.categories)).all()
+            self._columns[column] = cells if all_used else cells.cat.remove_unused_categories()
         return self._columns[column]
 
     def require(self, columns: Sequence[str]) -> None:
@@ -79,8 +81,8 @@ class Table:
             raise self.error(position, describe(self.text(column).iloc[position]))
 
     def map(self, column: str, convert: Callable[[str], Any], dtype: Any) -> np.ndarray:
-        cells = self.text(column).cat
-        return np.array([convert(cell) for cell in cells.categories], dtype=dtype)[cells.codes.to_numpy()]
+        cells = self.text(column).array
+        return np.array([convert(cell) for cell in cells.categories.tolist()], dtype=dtype)[cells.codes]
 
     def missing(self, column: str, labels: Sequence[object] = ()) -> np.ndarray:
         """Which cells are empty or say so (NA, null), unless that is one of `labels`."""
@@ -112,7 +114,8 @@ class Table:
         """The distinct labels of a column, each in its commonest spelling."""
         self.refuse(self.map(column, lambda cell: not cell, bool), column, lambda _: f"{column} is empty.")
         spellings: dict[str, str] = {}
-        for cell in self.text(column).value_counts().index:
+        cells = self.text(column).array
+        for cell in cells.categories[np.argsort(-np.bincount(cells.codes), kind="stable")].tolist():
             spellings.setdefault(label_key(cell), cell)
         return sorted(spellings.values(), key=natural_order)
 
