@@ -24,8 +24,11 @@ def log_mean_softmax(
     # A huge finite stand-in for −∞ gives 0 · log 0 = 0 with no test on each element, and `exp` of it is exactly 0.
     huge = jnp.finfo(informational.dtype).max ** 0.7
     informational, bias = (jnp.maximum(each, -huge) for each in (informational, bias))
-    rest = (alpha * social)[:, None] * pleasing[None] + bias[:, None]
-    logits = (alpha * informational)[..., None] * informing[None, None] + rest[None]
+    terms = jnp.broadcast_arrays(alpha * informational, alpha * social[None], bias[None])
+    # With the three of one shape, a CPU sums their gradients over the nodes in one pass, if they are kept apart.
+    terms = lax.platform_dependent(terms, cpu=lax.optimization_barrier, default=lambda terms: terms)
+    informational, social, bias = (each[..., None] for each in terms)
+    logits = informational * informing[None, None] + social * pleasing[None, None] + bias
 
     top = lax.stop_gradient(logits).max(1, keepdims=True)
     counts = (top > -(huge**0.5)) & (mass[None, None] > 0)

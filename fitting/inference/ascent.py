@@ -99,20 +99,23 @@ class Climb:
 
         def climb(start: Start) -> Climbed:
             first = self.begin(terrain, start)
-            return self.end(lax.while_loop(partial(_worth_a_step, terrain), partial(_step, density), first))
+            return self.end(lax.while_loop(partial(_worth_a_step, terrain), partial(_step, terrain, density), first))
 
         return lax.map(climb, starts)
 
     def begin(self, terrain: Terrain, start: Start) -> _Descent:
         point, one = start.point, jnp.ones((), float)
         curvature = _quasi_newton(len(point)).init(point)
-        steps = jnp.zeros((), int)
-        return _Descent(point, jnp.inf * one, jnp.nan * point, 0 * point, -one, one, curvature, steps, start.held)
+        steps, length = jnp.zeros((), int), jnp.where(jnp.isnan(point[0]), 0, one)  # padding takes no step
+        return _Descent(point, jnp.inf * one, jnp.nan * point, 0 * point, -one, length, curvature, steps, start.held)
 
     def advance(self, terrain: Terrain, now: _Descent) -> tuple[_Descent, Array]:
         density = self._density(terrain)
         now = lax.fori_loop(
-            0, _STEPS_IN_LOCKSTEP, lambda _, now: select(_worth_a_step(terrain, now), _step(density, now), now), now
+            0,
+            _STEPS_IN_LOCKSTEP,
+            lambda _, now: select(_worth_a_step(terrain, now), _step(terrain, density, now), now),
+            now,
         )
         return now, ~_worth_a_step(terrain, now)
 
@@ -128,22 +131,26 @@ def _worth_a_step(terrain: Terrain, now: _Descent) -> Array:
     return (now.steps < terrain.max_steps) & promising & (jnp.isfinite(now.value) | (now.steps == 0))
 
 
-def _step(density: ValueAndGradient, now: _Descent) -> _Descent:
+def _step(terrain: Terrain, density: ValueAndGradient, now: _Descent) -> _Descent:
     trial = now.point + now.length * now.direction
     height, uphill = density(trial)
     value, gradient = -height, now.held * (now.held * uphill).sum() - uphill
 
-    def accept() -> _Descent:
-        update, curvature = _quasi_newton(len(trial)).update(gradient, now.curvature, trial)
-        slope = -(update * gradient).sum()
-        downhill = slope < 0  # false after a step across negative curvature
-        direction = jnp.where(downhill, -update, -gradient)
-        slope = jnp.where(downhill, slope, -(gradient**2).sum())
-        length = jnp.minimum(1.0, _LONGEST_STEP / jnp.abs(direction).max())
-        return _Descent(trial, value, gradient, direction, slope, length, curvature, now.steps + 1, now.held)
-
-    def backtrack() -> _Descent:
-        return now._replace(length=now.length / 4, steps=now.steps + 1)
-
     better = (value <= now.value + _ARMIJO * now.length * now.slope) & jnp.isfinite(value + gradient.sum())
-    return lax.cond(better, accept, backtrack)
+    point, value, gradient = select(better, (trial, value, gradient), (now.point, now.value, now.gradient))
+    now = now._replace(point=point, value=value, gradient=gradient, steps=now.steps + 1)
+    return lax.cond(better & (now.steps < terrain.max_steps), _turned, _shortened, now)
+
+
+def _turned(now: _Descent) -> _Descent:
+    update, curvature = _quasi_newton(len(now.point)).update(now.gradient, now.curvature, now.point)
+    slope = -(update * now.gradient).sum()
+    downhill = slope < 0  # false after a step across negative curvature
+    direction = jnp.where(downhill, -update, -now.gradient)
+    slope = jnp.where(downhill, slope, -(now.gradient**2).sum())
+    length = jnp.minimum(1.0, _LONGEST_STEP / jnp.abs(direction).max())
+    return now._replace(direction=direction, slope=slope, length=length, curvature=curvature)
+
+
+def _shortened(now: _Descent) -> _Descent:
+    return now._replace(length=now.length / 4)

@@ -31,12 +31,15 @@ def chunks(rows: Any, size: int) -> list[Any]:
     leaves, structure = jax.tree.flatten(rows)
     if padding := -len(leaves[0]) % size:
         leaves = [np.concatenate([leaf, np.full((padding, *leaf.shape[1:]), np.nan, leaf.dtype)]) for leaf in leaves]
-    return [structure.unflatten([leaf[at : at + size] for leaf in leaves]) for at in range(0, len(leaves[0]), size)]
+    return [
+        jax.tree.unflatten(structure, [leaf[at : at + size] for leaf in leaves])
+        for at in range(0, len(leaves[0]), size)
+    ]
 
 
 class Cores:
     def __init__(self, precision: str) -> None:
-        self.precision, self._threads = precision, ThreadPoolExecutor(usable_cores())
+        self.precision, self._threads = precision, ThreadPoolExecutor(usable_cores(), "cores")
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

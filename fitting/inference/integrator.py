@@ -118,7 +118,7 @@ def macro_step(start: Array, stepping: Stepping, density: ValueAndGradient) -> M
 
 
 class Paused(NamedTuple):
-    """A macro step between two gradients. Chains in lockstep take one each, so that none waits for another's halving."""
+    """A macro step between two gradients. Chains in lockstep take one each, so none waits on another's halving."""
 
     macro_step: MacroStep
     attempt: _Attempt

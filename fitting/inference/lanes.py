@@ -4,10 +4,12 @@ Each kind of work has a queue. One thread launches them in turn, so that the dev
 """
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Self
 
 import jax
@@ -17,6 +19,9 @@ from fitting.inference.programs import flattened, numerics
 from fitting.inference.queues import Placement, Queue, Request, RoutineQueue, WalkQueue
 from fitting.inference.stages import Walk
 
+# NumPy and JAX give up Python's lock many times in a launch. By default, each time could idle the device for 5 ms.
+_SWITCH_INTERVAL = 2e-4
+
 
 class Lanes:
     def __init__(self, devices: Sequence[Any], precision: str, count: int) -> None:
@@ -25,16 +30,25 @@ class Lanes:
         self.run_routines = devices[0].platform != "tpu"
         self._queues: dict[Hashable, Queue] = {}
         self._ready: list[Queue] = []
-        self._compilers, self._changed, self._closed = ThreadPoolExecutor(usable_cores()), threading.Event(), False
+        self._compilers, self._changed, self._closed = (
+            ThreadPoolExecutor(usable_cores(), "compilers"),
+            threading.Event(),
+            False,
+        )
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._usual_interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        self._server = threading.Thread(target=self._serve, name="lanes", daemon=True)
+        self._server.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed = True
         self._changed.set()
         self._compilers.shutdown(wait=False, cancel_futures=True)
+        self._server.join()
+        sys.setswitchinterval(self._usual_interval)
 
     def prepare_walk(self, stage: Walk, shared: Any, rows: Any) -> None:
         self._prepare((stage, flattened(shared)[1]), lambda: WalkQueue(stage, (shared, rows), self._placement))
@@ -78,8 +92,10 @@ class Lanes:
             self._changed.set()
 
     def _serve(self) -> None:
-        while not self._closed:
+        while True:
             self._changed.clear()
+            if self._closed:
+                return
             if busy := [queue for queue in self._ready if queue.requests]:
                 self._launch(max(busy, key=_urgency))
             else:
@@ -94,8 +110,9 @@ class Lanes:
             answered = [] if "RESOURCE_EXHAUSTED" in str(error) and queue.narrow() else queue.fail(error)
         queue.waiting_since = time.perf_counter()
         queue.cost = min(queue.waiting_since - began, 2 * queue.cost)  # a first launch is slow
-        if answered and not self._closed:
-            answered[0].future.get_loop().call_soon_threadsafe(_answer, answered)
+        if answered:
+            with suppress(RuntimeError):  # the fits have been stopped
+                answered[0].future.get_loop().call_soon_threadsafe(_answer, answered)
 
 
 def _urgency(queue: Queue) -> float:

@@ -162,7 +162,7 @@ class RoutineQueue(Queue):
         _fill(self._stack, requests)
         leaves, structure = jax.tree.flatten(jax.device_get(self.programs["run"](*self._stack)))
         for at, request in enumerate(requests):
-            request.result = structure.unflatten([leaf[at].copy() for leaf in leaves])
+            request.result = jax.tree.unflatten(structure, [leaf[at].copy() for leaf in leaves])
         return requests
 
 
@@ -280,6 +280,6 @@ class WalkQueue(Queue):
                 part[rows] = leaf[found]
             request.ended += len(rows)
             if request.ended == count:
-                request.result = structure.unflatten(request.parts)
+                request.result = jax.tree.unflatten(structure, request.parts)
                 answered.append(request)
         return answered

@@ -30,19 +30,19 @@ async def together[T](work: Iterable[Awaitable[T]]) -> list[T]:
 
 
 class Runner:
-    """Whatever was prepared for `lanes` runs there, and all else on the cores, so a rare shape compiles nothing there."""
+    """What was prepared for `lanes` runs there. All else runs on the cores, so a rare shape waits for no compiler."""
 
     def __init__(self, precision: str, lanes: Lanes | None = None, device: Device | None = None) -> None:
         self.precision, self.lanes, self.device = precision, lanes, device or Device()
         self.cores = Cores(precision)
-        self._routines = ThreadPoolExecutor(usable_cores())  # apart from `cores`, which they wait on
+        self._routines = ThreadPoolExecutor(usable_cores(), "routines")  # apart from `cores`, which they wait on
         self._shared: OrderedDict[Hashable, asyncio.Future[Any]] = OrderedDict()
         self.prepared: set[Hashable] = set()
         self._loop = asyncio.new_event_loop()
 
     def __enter__(self) -> Self:
         # In a thread of its own, because a notebook's already has a loop.
-        threading.Thread(target=self._run_loop, daemon=True).start()
+        threading.Thread(target=self._run_loop, name="fits", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -54,22 +54,27 @@ class Stage(Protocol):
 
     rows_a_launch: int
 
-    def __call__(self, shared: Any, rows: Any) -> Any: ...
+    def __call__(self, shared: Any, rows: Any, /) -> Any: ...
+
+    def __hash__(self) -> int: ...
 
 
 class Walk(Stage, Protocol):
     """A stage whose rows take unequal numbers of gradients. It can also go in lockstep, a row to a lane."""
 
     lanes_a_chain: int
-    sizes: tuple[int, ...]  # in which a result can be asked for
 
-    def begin(self, shared: Any, row: Any) -> Any:
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """In which a result can be asked for, smallest first."""
+
+    def begin(self, shared: Any, row: Any, /) -> Any:
         """A lane's state. One that is all zeros must count as finished."""
 
-    def advance(self, shared: Any, state: Any) -> tuple[Any, Array]:
+    def advance(self, shared: Any, state: Any, /) -> tuple[Any, Array]:
         """The state after a fixed number of gradients, and whether it has finished."""
 
-    def end(self, state: Any, size: int) -> Any: ...
+    def end(self, state: Any, size: int, /) -> Any: ...
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ class Target:
     async def climb(
         self, starts: np.ndarray, metric: Gaussian, held: np.ndarray | None = None, max_steps: int = MAX_CLIMB_STEPS
     ) -> Climbed:
-        """Where the ascent from each whitened start ends, whitened too. `held` gives each a coordinate to keep fixed."""
+        """Where the ascent from each whitened start ends, whitened too. `held` gives each a fixed coordinate."""
         normals = np.zeros(starts.shape) if held is None else metric.whitened_axes(held)
         return await self.runner.walk(self.stages.climb, Terrain(self.data, metric, max_steps), Start(starts, normals))
 

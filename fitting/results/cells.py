@@ -34,8 +34,13 @@ def _task(study: Study, name: str, log_likelihood: np.ndarray, distribution: np.
     }
     seen = np.flatnonzero(counted.counts)
     arrays = {
-        "cells": encode_frame(pd.DataFrame(counted.cells.to_numpy(str), columns=counted.cells.columns, dtype=object), "cells"),
-        "options": encode_frame(pd.DataFrame(counted.options, columns=list(map(str, range(counted.options.shape[1]))), dtype=object), "options"),
+        "cells": encode_frame(
+            pd.DataFrame(counted.cells.to_numpy(str), columns=counted.cells.columns, dtype=object), "cells"
+        ),
+        "options": encode_frame(
+            pd.DataFrame(counted.options, columns=list(map(str, range(counted.options.shape[1]))), dtype=object),
+            "options",
+        ),
         "cell": Array(("observation",), counted.cell[seen]),
         "response": Array(("observation", "part"), counted.responses[seen]),
         "count": Array(("observation",), counted.counts[seen]),

@@ -75,7 +75,9 @@ def element_index(layout: Layout, dims: Mapping[str, tuple[str, ...]], **figures
         cells = list(itertools.product([name], *(labels_of(layout, dim) for dim in own)))
         blocks.append(np.full((len(cells), len(columns)), np.nan, object))
         blocks[-1][:, [0, *map(columns.index, own)]] = np.array(cells, object)
-    return pd.concat([pd.DataFrame(np.concatenate(blocks), columns=columns, dtype=object), pd.DataFrame(figures)], axis=1)
+    return pd.concat(
+        [pd.DataFrame(np.concatenate(blocks), columns=columns, dtype=object), pd.DataFrame(figures)], axis=1
+    )
 
 
 def summarise(

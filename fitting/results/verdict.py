@@ -154,7 +154,9 @@ def _against_bounds(inference: Inference, summary: pd.DataFrame, names: np.ndarr
     for variable in study.model.variables:
         declared = study.structure.parameters.get(variable.name)
         for bound in set(variable.site.prior.bounds) - {*BOUNDS[declared.range if declared else "positive"], -np.inf}:
-            for at in np.flatnonzero((owners == variable.name) & (np.abs(medians - bound) < PILED_WITHIN_SDS * sds))[:1]:
+            for at in np.flatnonzero((owners == variable.name) & (np.abs(medians - bound) < PILED_WITHIN_SDS * sds))[
+                :1
+            ]:
                 found.append(
                     f"{names[at]} is piled against {bound:g}, the bound of its prior {variable.site.prior}, so the "
                     "prior is setting the estimate. Widen it, unless the bound is part of your theory."
