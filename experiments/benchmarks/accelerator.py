@@ -1,79 +1,60 @@
-"""Checks and timings for a GPU or TPU. It needs neither ArviZ, pydantic nor a NetCDF library.
+"""Checks and timings for a GPU or TPU. It ends within eight minutes, and prints each figure as soon as it has it.
 
 usage: python -m experiments.benchmarks.accelerator [PART...]
-A part is float64, float32, encoder, or a batch: gpu=FITS, tpu=FITS, cpu=FITS or numpyro=FITS. By default, all run.
+Each part is a process of its own, with empty caches. A part that runs out of time is reported as unfinished.
+
+    batch=FITS, cores=FITS          `rsa-jax batch` on resampled copies of Yoon 2020: on the device, or the CPU
+    numpyro=FITS                    as many fits by vectorised NumPyro
+    recover=DATASETS                `rsa-jax recover` on Yoon 2020's design
+    people=COUNT, people_cores=COUNT    one fit with participant effects
+    float64, float32                the textbook's listener and Yoon 2020, against their references
+    encoder                         stories a second
 """
 
-import gc
 import json
+import os
+import subprocess
 import sys
+import tempfile
 import time
 import timeit
-import tomllib
 
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.infer import MCMC, NUTS
 
 import fitting
 import rsa_jax as rsa
 from experiments import common
-from fitting.batch.engine import run_many
-from fitting.inference.checks import problems
-from fitting.pipeline import infer
-from fitting.results.tidy import element_names
-from fitting.results.variables import element_index
-from fitting.runtime import make_runner
-from fitting.spec import ParameterSpec, StudySpec, TaskSpec
-from fitting.tables import read_table
-from rsa_jax.principles.transformer import Architecture, Layer
 
-PRECISIONS = ["float32"] if jax.default_backend() == "tpu" else ["float64", "float32"]
-BATCHES = [f"{by}={fits}" for fits in (1, 16, 256, 1024, 4096) for by in (jax.default_backend(), "numpyro")]
-EVERYTHING = [*PRECISIONS, "encoder", *BATCHES]
+SECONDS = 480
+DEFAULT_PARTS = ["batch=128", "batch=1000", "cores=128", "recover=1000", "float32", "numpyro=128"]
 
 
-def study_a():
-    keys = tomllib.loads(common.STUDY_A.read_text())
-    keys["tasks"] = {name: TaskSpec(**task) for name, task in keys["tasks"].items()}
-    keys["parameters"] = {
-        name: ParameterSpec(**each if isinstance(each, dict) else {"prior": each})
-        for name, each in keys["parameters"].items()
-    }
-    return fitting.Study(StudySpec(**keys), folder=common.HERE)
+def check(precision):
+    from fitting.analysis.contrasts import element_draws
 
-
-def check(study, precision):
     known = json.loads((common.HERE.parent / "tests/fixtures/white_lies.json").read_text())
     with jax.enable_x64(precision == "float64"):
         literal = rsa.literal_listener(np.array(list(known["semantics"].values())))
         stakes = rsa.stakes(literal, np.array(known["states"]), known["alpha"], known["lambda"])
         listener = np.exp(rsa.listener(rsa.average_speaker(stakes, rsa.phi_grid(known["phi_grid"]))))
     error = np.abs(listener - list(known["L1_state"].values())).max()
-    settings = fitting.Settings(precision=precision, lanes=4)
-    with make_runner(settings) as runner:
-        inference = infer(study, settings, runner)
-    names = element_names(
-        element_index(study.layout, {each.name: study.layout.dims[each.name] for each in study.model.variables}).assign(
-            mean=0
-        )
-    )
-    region = inference.main.posterior.regions[0]
-    means, sds = common.deviations(
-        pd.DataFrame(region.values.reshape(-1, len(names)), columns=names), common.REFERENCE_A
-    )
-    off = abs(inference.evidence.log - common.EVIDENCE_A)
+    fit = fitting.fit(common.STUDY_A, precision=precision, lanes=32, progress=False)
+    means, sds = common.deviations(element_draws(fit), common.REFERENCE_A)
+    off = abs(fit.log_evidence - common.EVIDENCE_A)
     assert error < (1e-9 if precision == "float64" else 1e-4) and means.max() < 0.25 and sds.max() < 0.15 and off < 0.5
-    assert not problems(inference.main.posterior, 1000)
+    assert fit.trusted
     return f"off by: chapter {error:.1g}, means {means.max():.2f} sd, sds {sds.max():.0%}, evidence {off:.2f}"
 
 
-def vectorised_baseline(study, fits):
+def vectorised_baseline(fits):
     """Plain NUTS with four chains a fit, all on one data set, which favours it."""
-    with jax.enable_x64(PRECISIONS[0] == "float64"):
+    from numpyro.infer import MCMC, NUTS
+
+    with jax.enable_x64(jax.default_backend() != "tpu"):
         mcmc = MCMC(
-            NUTS(fitting.numpyro_model(study)),
+            NUTS(fitting.numpyro_model(common.STUDY_A)),
             num_warmup=1000,
             num_samples=1000,
             num_chains=4 * fits,
@@ -87,6 +68,8 @@ def vectorised_baseline(study, fits):
 
 def encoder():
     """Six layers of DistilBERT's size. The weights are random, since the machine may have no network."""
+    from rsa_jax.principles.transformer import Architecture, Layer
+
     rng, width, tokens = np.random.default_rng(0), 768, 64
     shapes = dict.fromkeys(["query", "key", "value", "mix"], (width, width)) | {
         "expand": (4 * width, width),
@@ -105,39 +88,59 @@ def encoder():
     return f"{stories / seconds:,.0f} stories of {tokens} tokens a second"
 
 
-def batch(study, fits, device):
-    """To the verdict; nothing is written."""
-    copies = dict(iter(common.resampled(fits).groupby("copy")))
-    settings = fitting.Settings(device=device)
+def many_people(count, device):
+    """Yoon 2020's design, in which each person has one trial in each cell, with ω varying over people."""
+    cells = common.production_counts().drop_duplicates(["goal", "state"]).assign(count=1)
+    trials = pd.DataFrame({"participant": range(count)}).merge(cells, "cross")
+    varying = {"parameters": {"omega": {"varies": "participant"}}}
+    design = fitting.Study.load(common.STUDY_A, tables={"production": trials}, overrides=varying)
+    truth = fitting.fit(common.STUDY_A, device="cpu", progress=False)
+    study = fitting.simulate(design, {"omega_sd_participant": 0.5}, posterior=truth).study
+    fit = fitting.fit(study, device=device, progress=False)
+    return f"{fit.headline} {fit.run['timings']}"
 
-    def work(runner, at):
-        copy = study.with_trials({"production": read_table(copies[at], [])})
-        return not problems(infer(copy, settings, runner, str(at)).main.posterior, 1000)
 
-    return f"{sum(run_many(work, range(fits), settings, progress=False))} converged"
+def command_for(part, folder, device):
+    def call(function, *arguments):
+        return [sys.executable, "-c", f"from {__spec__.name} import *; print({function.__name__}(*{arguments!r}))"]
 
-
-def timed(job, *arguments):
-    began = time.perf_counter()
-    outcome = job(*arguments)
-    print(f"{time.perf_counter() - began:.1f} s, {outcome}", flush=True)
+    name, _, size = part.partition("=")
+    device = "cpu" if name.endswith("cores") else device
+    match name:
+        case "batch" | "cores":
+            study = common.study_with(common.resampled(int(size)), folder)
+            return [*common.RSA_JAX, "batch", study, "--each", "copy", "--out", f"{folder}/out", "--device", device]
+        case "recover":
+            options = ["--datasets", size, "--out", f"{folder}/out", "--device", device]
+            return [*common.RSA_JAX, "recover", common.STUDY_A, *options]
+        case "people" | "people_cores":
+            return call(many_people, int(size), device)
+        case "numpyro":
+            return call(vectorised_baseline, int(size))
+        case "encoder":
+            return call(encoder)
+    return call(check, name)
 
 
 def main(*parts):
-    gc.set_threshold(100_000)  # as the command does
-    print(jax.devices())
-    study = study_a()
-    for name, _, fits in (part.partition("=") for part in parts or EVERYTHING):
-        print(name, fits, end=": ", flush=True)
-        match name:
-            case "float32" | "float64":
-                timed(check, study, name)
-            case "encoder":
-                timed(encoder)
-            case "numpyro":
-                timed(vectorised_baseline, study, int(fits))
-            case _:
-                timed(batch, study, int(fits), name)
+    deadline = time.monotonic() + SECONDS
+    # Asked of another process, because this one would keep most of the device's memory.
+    asked = [sys.executable, "-c", "import jax; print(jax.default_backend(), jax.devices()[0].device_kind)"]
+    device, kind = subprocess.check_output(asked, text=True).split(maxsplit=1)
+    print(f"{kind.strip()} with {os.cpu_count()} cores, JAX {jax.__version__}", flush=True)
+    for part in parts or DEFAULT_PARTS:
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+            command, environment = command_for(part, folder, device), os.environ | {"XDG_CACHE_HOME": folder}
+            began, outcome = time.monotonic(), ""
+            try:
+                subprocess.run(command, stdout=output, stderr=output, env=environment, timeout=deadline - began)
+            except subprocess.TimeoutExpired:
+                outcome = ", unfinished"
+            seconds = time.monotonic() - began
+            output.seek(0)
+            print(f"{part}: {seconds:.1f} s{outcome}.", *output.read().splitlines()[-1:], flush=True)
+        if outcome:
+            return
 
 
 if __name__ == "__main__":

@@ -91,7 +91,6 @@ class Climb:
 
     log_density: LogDensity
     rows_a_launch = 64  # these repay a launch, and still fill every core
-    lanes_a_chain = 2  # a fit has far more climbs than chains, but they are short
     sizes = (1,)
 
     def __call__(self, terrain: Terrain, starts: Start) -> Climbed:

@@ -117,7 +117,6 @@ class Sample:
 
     log_density: LogDensity
     rows_a_launch = 1
-    lanes_a_chain = 1
     sizes = (_FEW_DRAWS, DRAWS_A_LAUNCH)
 
     def __call__(self, plan: Plan, chains: Chain) -> Drawn:

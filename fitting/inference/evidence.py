@@ -74,7 +74,7 @@ async def mass(target: Target, region: Region, stone_length: int) -> Evidence:
     power, spans = 1.0, list[Evidence]()
     while last.se > WANTED_ERROR and stone_length and len(spans) < MAX_STONES:
         # Few fits need stones, and theirs are long chains, which a core runs faster.
-        here, lower = target.named("stone", len(spans)).with_patience(0), power / TEMPERING
+        here, lower = target.named("stone", len(spans)).on_cores(), power / TEMPERING
         stone = await _tempered(here, stone, lower, stone_length)
         step, last, ratios = await target.compute(_step_down, stone, ratios, proposed, power, lower)
         spans.append(step)

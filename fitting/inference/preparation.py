@@ -27,16 +27,12 @@ def prepare_apply(target: Target, function: Callable[..., Any]) -> None:
 def prepare_walks(target: Target) -> None:
     origin, lanes = np.zeros((1, target.dimension)), target.runner.lanes
     chains = Chains(Draws.of(origin, origin, np.zeros(1)), Kernel(_unit_metric(target), 1.0), 1)
-    sampling, climbing = (
-        (target.stages.sample, *target.inputs(chains)),
-        (target.stages.climb, *evaluation(target.data, origin)),
-    )
-    if lanes:
-        lanes.prepare_walk(*climbing)
-        lanes.prepare_walk(*sampling)
-    target.runner.cores.prepare(*sampling)
-    if not target.computes_in_lanes:
-        target.runner.cores.prepare(*climbing)
+    sampling = target.stages.sample, *target.inputs(chains)
+    climbing = target.stages.climb, *evaluation(target.data, origin)
+    for walk in (sampling, climbing):
+        if lanes:
+            lanes.prepare_walk(*walk)
+        target.runner.cores.prepare(*walk)
 
 
 def prepare_routines(target: Target, chain_counts: Iterable[int], quantities: int) -> None:

@@ -179,7 +179,7 @@ class WalkQueue(Queue):
         if not self.width:
             device_bytes = (placement.devices[0].memory_stats() or {}).get("bytes_limit", _DEFAULT_DEVICE_BYTES)
             room = len(placement.devices) * device_bytes // (8 * _bytes(lane))
-            self.width = placement.rounded(min(placement.lanes * stage.lanes_a_chain, room))
+            self.width = placement.rounded(min(placement.lanes, room))
         lanes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((self.width, *leaf.shape), leaf.dtype), lane)
 
         self._lanes: Any = None
@@ -202,7 +202,7 @@ class WalkQueue(Queue):
 
         spread, whole = placement.sharding("devices"), placement.sharding()
         loader = jax.jit(load, in_shardings=(spread, *[whole] * 4), out_shardings=spread, donate_argnums=0)
-        programs = {
+        programs: dict[Any, Any] = {
             "advance": (placement.in_lockstep(stage.advance, donate_argnums=1), lanes),
             "load": (loader, (lanes, self._shared, self._rows, self._owners, self._owners)),
             "blank": (jax.jit(blank, out_shardings=spread), ()),

@@ -6,7 +6,6 @@ import numpy as np
 
 from fitting.inference import checks
 from fitting.inference.chains import DRAWS_A_LAUNCH
-from fitting.inference.cores import usable_cores
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.modes import find_modes
 from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior, SampledRegion, total_mass
@@ -14,7 +13,7 @@ from fitting.inference.regions import Region
 from fitting.inference.runner import together
 from fitting.inference.search import Found
 from fitting.inference.stratum import REWEIGH_AFTER, Readings, Stratum
-from fitting.inference.target import PATIENCE, Target
+from fitting.inference.target import Target
 from fitting.inference.warmup import STEP_SIZE_WINDOW, adapt, confined
 from fitting.settings import DEFAULT_ESS, Settings
 
@@ -28,9 +27,6 @@ MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
 VERY_SLOW, SLOW = 0.025, 0.1
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
-# A fit leaves the lanes for the cores after this many gradients a chain, for each lane that there is to a core. The
-# few hard fits of a wave then keep the cores busy for about as long as the rest keep the lanes.
-PATIENCE_A_LANE = 250
 # These cover the small differences between estimators, so that ArviZ agrees with the verdict.
 _ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
@@ -54,8 +50,6 @@ class _Sampler:
         self.first_length = settings.draws or min(self._first_length(found.regions), settings.max_draws)
         self.strata: list[Stratum] = []
         self._labels, self._so_far = itertools.count(), ""
-        lanes = target.runner.lanes.count if target.runner.lanes else 0
-        self._patience = max(PATIENCE_A_LANE * lanes / usable_cores(), 2 * PATIENCE)
 
     def _first_length(self, regions: list[Region]) -> int:
         """Longer where draws are cheap, unless a low target asks for speed."""
@@ -66,7 +60,7 @@ class _Sampler:
         return int(np.clip(launches * DRAWS_A_LAUNCH, FIRST_DRAWS, 4 * FIRST_DRAWS))
 
     async def _adapted(self, regions: list[Region]) -> list[Region]:
-        target = self.target.named("adapt", next(self._labels)).with_patience(min(self._patience, PATIENCE))
+        target = self.target.named("adapt", next(self._labels)).for_next_step()
         return await together(
             adapt(target.named(at), region, STEP_SIZE_WINDOW, self.settings.chains) for at, region in enumerate(regions)
         )
@@ -86,9 +80,8 @@ class _Sampler:
         chains, longest = self.settings.chains, max(each.length + more for each, more in lengths.items())
         self.target.progress(f"sampling: {chains} chains to {longest:,} draws{self._so_far}")
         expected = max(more * each.region.draws.statistics.gradients.mean() for each, more in lengths.items())
-        patience = self._patience if expected < self._patience else 0
-        self._patience = max(0, patience - expected)
-        drawn = await together(stratum.draw(more, patience) for stratum, more in lengths.items())
+        patience = self.target.patience.for_next_step(expected)
+        drawn = await together(stratum.draw(patience, more) for stratum, more in lengths.items())
         for stratum, draws in zip(lengths, drawn, strict=True):  # in turn, because readings may learn as they go
             self.budget -= draws.statistics.gradients.sum()
             await stratum.extend(draws)

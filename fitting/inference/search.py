@@ -74,7 +74,7 @@ async def search(
         if not thorough:
             break
 
-        made, strays = await _strays(here, survey, peaks, search_round)
+        made, strays = await _strays(here.for_next_step(), survey, peaks, search_round)
         excursions_made += made
         await survey.consider(here.named("strays"), strays)
         nothing_new = all(min(lead.round for lead in region.leads) < search_round for region in survey.regions)
@@ -130,6 +130,7 @@ class Survey:
 
         They are warmed up one at a time, because one that is warm often proves to cover the rest.
         """
+        target = target.for_next_step()
         trials = await together(
             _warmed_and_weighed(target.named("trial", at), candidate, TRIAL_CHAINS, TRIAL_WINDOWS, _TRIAL_PROPOSALS)
             for at, candidate in enumerate(candidates)
@@ -142,7 +143,7 @@ class Survey:
             if ceiling < floor:
                 self.dismissed.append(region)
                 continue
-            here = target.named("warm-up", number)
+            here = target.named("warm-up", number).for_next_step()
             warm = await _warmed_and_weighed(here, region, self.chains, self.windows, _WARM_PROPOSALS)
             self._add([each.region for each in warm])
 

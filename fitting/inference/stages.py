@@ -62,8 +62,6 @@ class Stage(Protocol):
 class Walk(Stage, Protocol):
     """A stage whose rows take unequal numbers of gradients. It can also go in lockstep, a row to a lane."""
 
-    lanes_a_chain: int
-
     @property
     def sizes(self) -> tuple[int, ...]:
         """In which a result can be asked for, smallest first."""
@@ -74,7 +72,7 @@ class Walk(Stage, Protocol):
     def advance(self, shared: Any, state: Any, /) -> tuple[Any, Array]:
         """The state after a fixed number of gradients, and whether it has finished."""
 
-    def end(self, state: Any, size: int, /) -> Any: ...
+    def end(self, state: Any, /, size: int) -> Any: ...
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The kept draws of one region, as they grow: their diagnostics, and the mass that they give."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from fitting.inference.diagnostics import Diagnostics, diagnose
 from fitting.inference.draws import Draws
 from fitting.inference.evidence import Evidence, log_mean_exp, mass
 from fitting.inference.gaussian import DENSE_UP_TO
+from fitting.inference.patience import Patience
 from fitting.inference.posterior import SampledRegion
 from fitting.inference.regions import Region
 from fitting.inference.runner import together
@@ -60,8 +62,8 @@ class Stratum:
     def length(self) -> int:
         return 0 if self._kept is None else self._kept.values.shape[1]
 
-    async def draw(self, length: int, patience: float) -> Draws:
-        target = self.target.named("draws", self.length).with_patience(patience)
+    async def draw(self, patience: Patience, length: int) -> Draws:
+        target = replace(self.target.named("draws", self.length), patience=patience)
         return (await target.sample(self.region.chains(length, self.chains)))[0]
 
     def inherit(self, parent: "Stratum") -> None:

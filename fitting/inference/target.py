@@ -18,6 +18,7 @@ from fitting.inference.draws import Draws
 from fitting.inference.gaussian import DENSE_UP_TO, Gaussian
 from fitting.inference.metric import Metric
 from fitting.inference.nuts import MAX_TREE_DEPTH
+from fitting.inference.patience import Patience
 from fitting.inference.programs import cast
 from fitting.inference.runner import Runner, together
 from fitting.inference.stages import LogDensity
@@ -25,9 +26,7 @@ from fitting.inference.territory import Territory, everywhere
 
 MAX_CLIMB_STEPS = 400  # most climbs end within 150; `peaks` finishes the rest in a better metric
 MAX_LEAPFROGS_A_DRAW = 2**MAX_TREE_DEPTH  # before any halving
-# A core runs a small model's chain many times faster than a lane does, so it finishes any that takes more gradients.
-PATIENCE = 12_000
-_ENDLESS = 2**30
+_CLIMBS_TO_REPAY_LANES = 16  # a core finishes fewer before a launch could begin
 _ROUNDING_POINTS = 64
 
 
@@ -60,14 +59,17 @@ class Target:
     runner: Runner
     density: Density
     dimension: int
+    patience: Patience
     identity: tuple[object, ...] = ()  # the seed, the fit's name, and the place in the work
     progress: Callable[[str], None] = lambda _: None
     rounding: float = 0.0  # the sd of the log density's rounding error, where that matters
-    patience: float = PATIENCE
 
     @classmethod
-    def of(cls, runner: Runner, log_density: LogDensity, data: Any, dimension: int, **others: Any) -> "Target":
-        return cls(runner, Density(stages_of(log_density), data, runner.cores), dimension, **others)
+    def of(
+        cls, runner: Runner, log_density: LogDensity, data: Any, dimension: int, identity: tuple[object, ...] = ()
+    ) -> "Target":
+        density, lanes = Density(stages_of(log_density), data, runner.cores), runner.lanes.count if runner.lanes else 0
+        return cls(runner, density, dimension, Patience.of_a_fit(lanes, dimension), identity)
 
     @property
     def data(self) -> Any:
@@ -92,8 +94,13 @@ class Target:
     def with_data(self, data: Any) -> "Target":
         return replace(self, density=replace(self.density, data=data))
 
-    def with_patience(self, gradients: float) -> "Target":
-        return replace(self, patience=gradients)
+    def for_next_step(self) -> "Target":
+        """See `Patience.for_next_step`."""
+        return replace(self, patience=self.patience.for_next_step())
+
+    def on_cores(self) -> "Target":
+        """For chains, that is."""
+        return replace(self, patience=Patience.none())
 
     def key(self, *label: object) -> np.ndarray:
         """For random numbers that depend on the label alone, not on the order of work."""
@@ -118,7 +125,7 @@ class Target:
 
     async def states(self, positions: np.ndarray) -> Draws:
         """From which chains can start. They have the chains' own rounding."""
-        at = await self.runner.walk(self.stages.climb, *evaluation(self.data, positions))
+        at = await self._climb(*evaluation(self.data, positions))
         return Draws.of(positions, at.gradient, at.log_density)
 
     async def reevaluated(self, draws: Draws) -> Draws:
@@ -138,7 +145,12 @@ class Target:
     ) -> Climbed:
         """Where the ascent from each whitened start ends, whitened too. `held` gives each a fixed coordinate."""
         normals = np.zeros(starts.shape) if held is None else metric.whitened_axes(held)
-        return await self.runner.walk(self.stages.climb, Terrain(self.data, metric, max_steps), Start(starts, normals))
+        return await self._climb(Terrain(self.data, metric, max_steps), Start(starts, normals))
+
+    async def _climb(self, terrain: Terrain, starts: Start) -> Climbed:
+        return await self.runner.walk(
+            self.stages.climb, terrain, starts, in_lanes=len(starts.point) >= _CLIMBS_TO_REPAY_LANES
+        )
 
     def inputs(self, chains: Chains) -> tuple[Plan, Chain]:
         (count,), kernel = chains.starts.shape, chains.kernel
@@ -151,7 +163,7 @@ class Target:
             max_depth=max(1, round(math.log2(chains.max_leapfrogs / kernel.leapfrogs))),
             # Rounding refuses moves at any step size.
             target_acceptance=chains.target_acceptance * math.erfc(self.rounding / 2),
-            patience=int(self.patience) if self.dimension <= DENSE_UP_TO else _ENDLESS,
+            patience=self.patience.a_run,
         )
         keys = self.rng("chains").integers(2**32, size=(count, 2), dtype=np.uint32)
         bias = chains.bias or Bias.tempered(count, self.dimension, 1.0)
@@ -169,10 +181,12 @@ class Target:
             new = await self.runner.walk(self.stages.sample, plan, rows, wanted, in_lanes=plan.patience > 0)
             for chain, before, count, draws in zip(short, rows.drawn, new.count, new.draws.table, strict=True):
                 table[chain, before : before + count] = draws[:count]
+            if plan.patience:
+                self.patience.spend(spent := int(new.spent.max()))
+                plan = plan._replace(patience=max(0, plan.patience - spent))
             step_sizes[short], drawn = np.exp(new.adaptation[:, 1]), rows.drawn + new.count
             if not (going := drawn < chains.length).any():
                 return Draws(table), step_sizes
             last = np.where(new.count[:, None] > 0, table[short, drawn - 1], rows.last.table)
             rows = rows._replace(last=Draws(last), drawn=drawn, adaptation=new.adaptation)
             rows, short = jax.tree.map(lambda leaf, going=going: leaf[going], rows), short[going]
-            plan = plan._replace(patience=max(0, plan.patience - int(new.spent.max())))

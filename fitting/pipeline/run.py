@@ -157,14 +157,13 @@ async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored,
 
 
 def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
-    return Target.of(
-        job.runner,
-        study.model,
-        _calibration_data(study) if calibration else study.data,
-        study.model.dimension,
-        identity=(job.settings.seed, job.name, calibration),
-        progress=(lambda _: job.progress.status("sampling the prior")) if calibration else job.progress.status,
-    )
+    identity = (job.settings.seed, job.name, calibration)
+    target = Target.of(job.runner, study.model, study.data, study.model.dimension, identity=identity)
+    if not calibration:
+        return replace(target, progress=job.progress.status)
+    # A whole wave may be waiting for these two chains, so they run on cores.
+    target = target.with_data(_calibration_data(study)).on_cores()
+    return replace(target, progress=lambda _: job.progress.status("sampling the prior"))
 
 
 def _compile(job: _Job, study: Study) -> None:

@@ -219,7 +219,8 @@ class Study:
         trials = with_own_participants(structure, trials)
         levels = levels or find_levels(structure, trials)
         sizes = {name: len(labels) for name, labels in levels.items()}
-        self.layout = layout = like.layout if like and like.layout.levels == levels else self._layout(levels)
+        layout: Layout = like.layout if like and like.layout.levels == levels else self._layout(levels)
+        self.layout: Layout = layout
         self.counted: dict[str, Counted] = {}
         for name, task in self.tasks.items():
             if like and layout is like.layout and self.trials[name] is like.trials[name]:

@@ -86,12 +86,12 @@ def test_lanes_halve_when_memory_runs_out_and_lose_no_work(monkeypatch):
         return answered
 
     monkeypatch.setattr(queues.WalkQueue, "_launch", cramped)
-    points = np.random.default_rng(0).normal(size=(12, 2))
-    with make_runner(Settings(lanes=8)) as runner:
+    points = np.random.default_rng(0).normal(size=(18, 2))
+    with make_runner(Settings(lanes=16)) as runner:
         target = Target.of(runner, densities.gaussian, (np.zeros(2), np.eye(2)), 2)
         prepare_walks(target)
         np.testing.assert_allclose(runner.run(target.states(points)).gradient, -points)
-    assert widths == [16, 8, 4, 4, 4]
+    assert widths == [16, 8, 4, 4, 4, 4, 4]
 
 
 def test_a_routine_that_cannot_compile_fails_its_fits_and_no_others():

@@ -1,5 +1,6 @@
 """Our trajectories against NumPyro's, and against themselves when they are paused."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -13,6 +14,7 @@ from fitting.inference import nuts
 from fitting.inference.gaussian import independent
 from fitting.inference.integrator import Point
 from fitting.inference.metric import Metric
+from fitting.inference.patience import Patience
 from fitting.inference.preparation import prepare_walks
 from fitting.inference.target import Chains, Kernel, Target
 from fitting.runtime import make_runner
@@ -100,7 +102,7 @@ def test_chains_that_pause_in_lockstep_draw_what_they_would_alone(step_size, lea
     kernel, results = Kernel(Metric.straight(independent(np.zeros(3), np.ones(3))), step_size, leapfrogs), []
     for lanes in (None, 2):
         with make_runner(Settings(lanes=lanes)) as runner:
-            target = Target.of(runner, walled, (), 3, patience=patience)
+            target = replace(Target.of(runner, walled, (), 3), patience=Patience(patience, [0]))
             prepare_walks(target)
             results.append(
                 runner.run(target.sample(Chains(runner.run(target.states(np.zeros((5, 3)))), kernel, 12)))[0]
