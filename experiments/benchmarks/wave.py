@@ -16,7 +16,8 @@ from unittest.mock import patch
 
 import fitting
 from experiments import common
-from fitting.inference import cores, programs, queues, runner
+from fitting.inference import cores, programs, runner
+from fitting.inference.lanes import queue as queues
 
 launches, seconds, cpu = Counter(), Counter(), Counter()
 

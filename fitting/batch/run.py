@@ -45,30 +45,15 @@ def fit_batch(
     shard: tuple[int, int] = (1, 1),
     overwrite: bool = False,
     report: bool = False,
+    compact: bool = True,
     progress: bool = True,
     **settings: Any,
 ) -> Batch:
     """Fit a study for each value of a column, a study's variants, a manifest, or studies by name.
 
     Finished fits are not redone. `shard=(i, n)` takes every nth fit from the ith, counting from 1.
+    A `compact` result has every posterior draw, in float32, but fewer draws of the prior and of the predictions.
     """
-    return _fit_batch(
-        source, out, True, each=each, shard=shard, overwrite=overwrite, report=report, progress=progress, **settings
-    )
-
-
-def _fit_batch(
-    source: BatchSource,
-    out: PathLike,
-    compact: bool,
-    *,
-    each: str | None = None,
-    shard: tuple[int, int] = (1, 1),
-    overwrite: bool = False,
-    report: bool = False,
-    progress: bool = True,
-    **settings: Any,
-) -> Batch:
     chosen, (index, shards) = as_settings(settings), shard
     if not 1 <= index <= shards:
         raise InputError(f"shard {index}/{shards}: the first number should be from 1 to the second.")
@@ -115,7 +100,7 @@ def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.D
     study = as_study(study)
     if not study.spec.variants:
         raise InputError(f"{study.name}: has no [variants.NAME] tables.")
-    fits = _fit_batch(study, out, compact=False, **options).fits  # LOO gains from every draw
+    fits = fit_batch(study, out, **{"compact": False} | options).fits  # LOO gains from more draws
     for broken in fits[fits["status"] == "error"].itertuples():
         raise InputError(f"variant {broken.fit!r} could not be fitted: {broken.message}")
     table = compare({fit.fit: Path(out) / fit.folder for fit in fits.itertuples()})

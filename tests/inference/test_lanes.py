@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 from fitting import Settings
-from fitting.inference import evidence, peaks, queues, regions, stratum
+from fitting.inference import evidence, peaks, regions, stratum
 from fitting.inference.diagnostics import diagnose
 from fitting.inference.draws import Draws
 from fitting.inference.gaussian import standard_normal
+from fitting.inference.lanes.queue import Queue
+from fitting.inference.lanes.walks import WalkQueue
 from fitting.inference.metric import Metric
 from fitting.inference.preparation import prepare_apply, prepare_routines, prepare_walks
 from fitting.inference.programs import numerics
@@ -49,7 +51,7 @@ def test_padding_changes_no_diagnostic(float64, length):
 
 def launches_and_draws(fits, monkeypatch):
     """Of identical fits, which all ask at once."""
-    launches, launch = Counter(), queues.Queue.launch
+    launches, launch = Counter(), Queue.launch
     unit = Metric.straight(standard_normal(2))
 
     async def fit(target):
@@ -61,7 +63,7 @@ def launches_and_draws(fits, monkeypatch):
         return launch(queue)
 
     with monkeypatch.context() as patch, make_runner(Settings(lanes=4 * fits)) as runner:
-        patch.setattr(queues.Queue, "launch", counted)
+        patch.setattr(Queue, "launch", counted)
         target = Target.of(runner, densities.banana, 0.5, 2)
         prepare_walks(target)
         tables = runner.run(together(fit(target) for _ in range(fits)))
@@ -76,7 +78,7 @@ def test_a_larger_wave_takes_no_more_launches_and_changes_no_draw(monkeypatch):
 
 
 def test_lanes_halve_when_memory_runs_out_and_lose_no_work(monkeypatch):
-    launch, widths = queues.WalkQueue._launch, []
+    launch, widths = WalkQueue._launch, []
 
     def cramped(queue):
         answered = launch(queue)
@@ -85,7 +87,7 @@ def test_lanes_halve_when_memory_runs_out_and_lose_no_work(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return answered
 
-    monkeypatch.setattr(queues.WalkQueue, "_launch", cramped)
+    monkeypatch.setattr(WalkQueue, "_launch", cramped)
     points = np.random.default_rng(0).normal(size=(18, 2))
     with make_runner(Settings(lanes=16)) as runner:
         target = Target.of(runner, densities.gaussian, (np.zeros(2), np.eye(2)), 2)
@@ -111,7 +113,7 @@ def test_a_routine_that_cannot_compile_fails_its_fits_and_no_others():
 
 @pytest.mark.parametrize(("platform", "precision"), [("cuda", "float64"), ("tpu", "float32")])
 def test_every_stage_lowers_for_accelerators_at_full_precision(yoon, monkeypatch, platform, precision):
-    monkeypatch.setattr(queues.Queue, "compile", lambda _: None)
+    monkeypatch.setattr(Queue, "compile", lambda _: None)
     with make_runner(Settings(lanes=8, precision=precision)) as runner:
         monkeypatch.setattr(runner.cores, "prepare", lambda *_: None)
         target = Target.of(runner, yoon.model, yoon.data, 44)

@@ -1,7 +1,4 @@
-"""An accelerator's lanes: the fits of a wave share each launch, as an axis of its arrays.
-
-Each kind of work has a queue. One thread launches them in turn, so that the device never waits for a fit's Python.
-"""
+"""Each kind of work has a queue. One thread launches them in turn, so that the device never waits for a fit."""
 
 import asyncio
 import sys
@@ -15,8 +12,10 @@ from typing import Any, Self
 import jax
 
 from fitting.inference.cores import usable_cores
+from fitting.inference.lanes.placement import Placement
+from fitting.inference.lanes.queue import Queue, Request, RoutineQueue
+from fitting.inference.lanes.walks import WalkQueue
 from fitting.inference.programs import flattened, numerics
-from fitting.inference.queues import Placement, Queue, Request, RoutineQueue, WalkQueue
 from fitting.inference.stages import Walk
 
 # NumPy and JAX give up Python's lock many times in a launch. By default, each time could idle the device for 5 ms.
