@@ -44,7 +44,7 @@ class Bridge(NamedTuple):
         return float(self.ratios.mean())
 
 
-async def weigh(target: Target, region: Region, proposals: int = PROPOSALS) -> Bridge:
+async def weigh(target: Target, region: Region, proposals: int) -> Bridge:
     """From its draws to its envelope."""
     draws = region.draws.evenly(target.room(region.draws.log_density.size, ROOMS))
     territory, count = region.territory or everywhere(target.dimension), Static(target.room(proposals, [PROPOSALS]))
@@ -60,7 +60,7 @@ async def weigh(target: Target, region: Region, proposals: int = PROPOSALS) -> B
     )
 
 
-async def mass(target: Target, region: Region, stone_length: int) -> Evidence:
+async def mass(target: Target, region: Region, stone_length: int, proposals: int) -> Evidence:
     """Within its territory. The proposal is fitted to the first half of the draws, and bridged with the second."""
     half = region.draws.shape[1] // 2
     early = await region._replace(draws=region.draws.take(np.s_[:, :half])).refitted(target)
@@ -69,7 +69,7 @@ async def mass(target: Target, region: Region, stone_length: int) -> Evidence:
         kernel=early.kernel._replace(metric=early.envelope),
         target_acceptance=TARGET_ACCEPTANCE,
     )
-    last, ratios, proposed = await weigh(target, stone)
+    last, ratios, proposed = await weigh(target, stone, proposals)
 
     power, spans = 1.0, list[Evidence]()
     while last.se > WANTED_ERROR and stone_length and len(spans) < MAX_STONES:

@@ -27,6 +27,9 @@ MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
 VERY_SLOW, SLOW = 0.025, 0.1
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
+# A region that adds more error than this to the log evidence is weighed again, with more effort. Two fits of one
+# study then seldom differ by a third of a nat.
+WANTED_EVIDENCE_ERROR, SHARPER_EFFORT = 0.06, 3
 # These cover the small differences between estimators, so that ArviZ agrees with the verdict.
 _ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
@@ -36,7 +39,7 @@ async def sample(target: Target, found: Found, settings: Settings, readings: Rea
     lengths = await sampler.begin(confined(found.regions))
     while lengths:
         await sampler.extend(lengths)
-        lengths = await sampler.next_lengths()
+        lengths = await sampler.next_lengths() or await sampler.lengths_after_sharper_weighing()
     return (await sampler.posterior(final=True))[0]
 
 
@@ -112,6 +115,19 @@ class _Sampler:
                     (stratum.region,) = await self._adapted([await stratum.region.refitted(self.target)])
                 lengths[stratum] = more
         return lengths
+
+    async def lengths_after_sharper_weighing(self) -> dict[Stratum, int]:
+        """Left until the chains are long enough, so it is seldom done twice. New weights may call for more draws."""
+        posterior, strata = await self.posterior(final=True)
+        blurred = [
+            stratum
+            for region, stratum in zip(posterior.regions, strata, strict=True)
+            if region.weight * region.mass.se > WANTED_EVIDENCE_ERROR and stratum.effort < SHARPER_EFFORT
+        ]
+        if not blurred or self.target.dimension > DENSE_UP_TO:  # there, the draws' own error is the larger
+            return {}
+        await together(stratum.weigh(SHARPER_EFFORT) for stratum in blurred)
+        return await self.next_lengths()
 
     def _is_rough(self, posterior: Posterior, region: SampledRegion, stratum: Stratum) -> bool:
         """Whether it diverges or sticks, and could afford to start again."""

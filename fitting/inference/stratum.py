@@ -10,7 +10,7 @@ import numpy as np
 from fitting.inference.arrays import namespace
 from fitting.inference.diagnostics import Diagnostics, diagnose
 from fitting.inference.draws import Draws
-from fitting.inference.evidence import Evidence, log_mean_exp, mass
+from fitting.inference.evidence import PROPOSALS, Evidence, log_mean_exp, mass
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.patience import Patience
 from fitting.inference.posterior import SampledRegion
@@ -56,7 +56,7 @@ class Stratum:
     def __init__(self, target: Target, region: Region, chains: int, readings: Readings) -> None:
         self.target, self.region, self.chains, self.readings = target, region, chains, readings
         self._kept: _Kept | None = None
-        self._mass, self._weighed_at = Evidence(np.nan, np.nan), 0
+        self._mass, self._weighed_at, self.effort = Evidence(np.nan, np.nan), 0, 0
 
     @property
     def length(self) -> int:
@@ -98,14 +98,19 @@ class Stratum:
 
     async def mass(self) -> Evidence:
         if self.length >= REWEIGH_AFTER * self._weighed_at:
-            # In many dimensions no Gaussian is close, and the few stones that are affordable would not span the gap.
-            dense = self.target.dimension <= DENSE_UP_TO
-            stone_length = 0
-            if dense and self.length >= MIN_LENGTH_FOR_STONES:
-                stone_length = min(int(STONE_SHARE * self.length), MAX_STONE_LENGTH)
-            found = await mass(self.target.named("mass", self.length), self.region, stone_length)
-            self._mass, self._weighed_at = found._replace(log=found.log + log_mean_exp(self._log_weights)), self.length
+            await self.weigh(effort=1)
         return self._mass
+
+    async def weigh(self, effort: int) -> None:
+        """`effort` multiplies the proposals, and the length of any stepping stones."""
+        # In many dimensions no Gaussian is close, and the few stones that are affordable would not span the gap.
+        stone_length = 0
+        if self.target.dimension <= DENSE_UP_TO and self.length >= MIN_LENGTH_FOR_STONES:
+            stone_length = min(int(STONE_SHARE * self.length), MAX_STONE_LENGTH)
+        target = self.target.named("mass", self.length, effort)
+        found = await mass(target, self.region, effort * stone_length, effort * PROPOSALS)
+        self._mass, self._weighed_at = found._replace(log=found.log + log_mean_exp(self._log_weights)), self.length
+        self.effort = effort
 
 
 def examine(columns: Any, length: Any) -> tuple[Diagnostics, Any]:
