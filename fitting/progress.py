@@ -17,10 +17,11 @@ class Progress:
     def notice(self, text: str) -> None: ...
 
     def done(self, finished: int, total: int, began: float) -> None:
-        left = (time.monotonic() - began) / max(finished, 1) * (total - finished)
-        self.status(
-            f"fits: {finished:,} of {total:,}" + f", about {left // 60:.0f}:{left % 60:02.0f} left" * bool(finished)
-        )
+        text = f"fits: {finished:,} of {total:,}"
+        if finished:
+            minutes, seconds = divmod(round((time.monotonic() - began) / finished * (total - finished)), 60)
+            text += f", about {minutes}:{seconds:02} left"
+        self.status(text)
 
 
 class _OnStandardError(Progress):

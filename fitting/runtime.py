@@ -12,14 +12,13 @@ from fitting.inference.lanes import Lanes
 from fitting.inference.runner import Device, Runner
 from fitting.settings import Settings
 
-FITS_TO_REPAY_AN_ACCELERATOR = 256
 MIN_LANES, MAX_LANES_A_DEVICE = 32, 4096  # with fewer, one fit's climbs would queue
 
 
-def find_devices(settings: Settings, fits: int = 1) -> list[Any]:
-    worthwhile = settings.lanes or fits >= FITS_TO_REPAY_AN_ACCELERATOR
+def find_devices(settings: Settings) -> list[Any]:
+    """The CPU, unless a device or lanes are asked for: no accelerator has yet been measured to pay."""
     try:
-        return jax.local_devices(backend=settings.device or (None if worthwhile else "cpu"))
+        return jax.local_devices(backend=settings.device or (None if settings.lanes else "cpu"))
     except RuntimeError:
         extra = "cuda" if settings.device == "gpu" else "tpu"
         raise InputError(
@@ -28,9 +27,8 @@ def find_devices(settings: Settings, fits: int = 1) -> list[Any]:
         ) from None
 
 
-def _lanes_for(settings: Settings, fits: int) -> int:
+def _lanes_for(settings: Settings, devices: list[Any], fits: int) -> int:
     """0 if nothing runs in lockstep."""
-    devices = find_devices(settings, fits)
     if settings.lanes or devices[0].platform == "cpu":
         return settings.lanes or 0
     return min(max(1 << (settings.chains * fits - 1).bit_length(), MIN_LANES), MAX_LANES_A_DEVICE * len(devices))
@@ -38,7 +36,8 @@ def _lanes_for(settings: Settings, fits: int) -> int:
 
 @contextlib.contextmanager
 def make_runner(settings: Settings, fits: int = 1) -> Iterator[Runner]:
-    devices, width = find_devices(settings, fits), _lanes_for(settings, fits)
+    devices = find_devices(settings)
+    width = _lanes_for(settings, devices, fits)
     precision = settings.precision or ("float32" if devices[0].platform == "tpu" else "float64")
     device = Device(devices[0].platform, devices[0].device_kind, len(devices) if width else 1)
     with (

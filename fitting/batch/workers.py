@@ -45,7 +45,16 @@ def in_workers(start: Callable[[ExitStack], Callable[..., Any]], count: int) -> 
 
 
 async def _ask(pool: Any, *arguments: Any) -> Any:
-    return await asyncio.shield(asyncio.wrap_future(pool.submit(_do, *arguments)))
+    """`asyncio.wrap_future` would cancel the job when a batch is stopped, and loky cannot shut down after that."""
+    job, done, loop = pool.submit(_do, *arguments), asyncio.Event(), asyncio.get_running_loop()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # the batch has been stopped
+            loop.call_soon_threadsafe(done.set)
+
+    job.add_done_callback(wake)
+    await done.wait()
+    return job.result()
 
 
 def _begin(start: Callable[[ExitStack], Callable[..., Any]], cache_folder: str | None, parent: int) -> None:

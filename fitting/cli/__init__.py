@@ -27,6 +27,8 @@ app.add_typer(principles.app, name="principles")
 def main() -> None:
     if sys.argv[1:2] != ["principles"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the cores that chains need
+    # After the abrupt exit below, loky's tracker frees any locks that are left, and need not say so.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker:UserWarning")
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # not every terminal has α
     status: object = 0

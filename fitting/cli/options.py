@@ -39,7 +39,7 @@ _SETTINGS = {
     "target_ess": (int, "The bulk ESS to reach.  [default: 1000; 400 with effects or simulated data]"),
     "interval": (float, "The mass of the intervals.  [default: 0.95]"),
     "precision": (str, "float64 or float32.  [default: float64; float32 on a TPU]"),
-    "device": (str, "cpu, gpu or tpu.  [default: an accelerator for a large batch, else cpu]"),
+    "device": (str, "cpu, gpu or tpu.  [default: cpu]"),
     "lanes": (int, "Chains that run in lockstep on an accelerator.  [default: by the batch's size]"),
     "workers": (int, "Processes that share a batch.  [default: one a core, if it is large]"),
 }

@@ -67,14 +67,33 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(command, feedback, tmp_pa
     assert summary("damaged", tmp_path / "cache") == summary("unwritable", tmp_path / "first/run.json") == expected
 
 
-def test_ctrl_c_leaves_nothing(tmp_path):
-    arguments = ["fit", ROOT / "experiments/yoon2020.toml", "--out", tmp_path / "out", "--draws", "500000"]
-    with subprocess.Popen([sys.executable, "-m", "fitting", *arguments], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "sampling:" in line)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.communicate()[1]
+def interrupted(*arguments, when):
+    """What it prints after Ctrl-C. A background job inherits a SIGINT that is ignored, so that is undone."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "fitting", *map(str, arguments)],
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        next(line for line in process.stderr if when in line)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        printed = process.stderr.read()  # which ends only once the workers have
     assert process.returncode == 130
+    return printed
+
+
+def test_ctrl_c_leaves_nothing(tmp_path):
+    study = ROOT / "experiments/yoon2020.toml"
+    assert "Traceback" not in interrupted("fit", study, "--out", tmp_path / "out", "--draws", 500000, when="sampling:")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("lanes", [[], ["--lanes", 8]])
+def test_ctrl_c_stops_a_batch_and_its_workers_quietly(feedback, tmp_path, lanes):
+    options = ["--datasets", 500, "--workers", 2, "--out", tmp_path / "out", *lanes]
+    printed = interrupted("recover", feedback.name, *options, when="left")
+    assert [line for line in printed.splitlines() if line.strip() and "fits:" not in line] == []
 
 
 def test_importing_changes_no_setting_and_loads_no_more_than_it_needs():
