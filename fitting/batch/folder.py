@@ -1,7 +1,7 @@
 """A batch's output folder: which fits it should hold, which it does, and their gathered summary."""
 
-import csv
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -116,9 +116,8 @@ class BatchFolder:
         """Also writes fits.csv and summary.csv."""
         with self.locked("summary.csv"):
             rows = [self._status(name, (errors or {}).get(name)) for name in self.fits]
-            summary = pd.DataFrame([line for row in rows for line in self._summary(row)], dtype=object)
+            summary = pd.concat([self._summary(row) for row in rows], ignore_index=True)
             figures = [column for column in _NUMBERS if column in summary]
-            summary = summary.mask(summary == "").astype(dict.fromkeys(figures, float))
             batch = Batch(
                 pd.DataFrame(rows), summary[[*summary.columns.drop([*figures, "fit_status"]), *figures, "fit_status"]]
             )
@@ -145,10 +144,12 @@ class BatchFolder:
             return row | {"status": "error", "message": error or self._error_file(name).read_text(encoding="utf-8")}
         return row
 
-    def _summary(self, row: dict[str, Any]) -> list[dict[str, str]]:
-        """By `csv`, since pandas takes longer to begin a small file than that takes to read it."""
-        lines: list[Any] = [{"parameter": "", "mean": ""}]
+    def _summary(self, row: dict[str, Any]) -> pd.DataFrame:
+        table = pd.DataFrame({"parameter": [""], "mean": [float("nan")]})
         if row["status"] in ("converged", "failed"):
-            with (self.folder(row["fit"]) / "summary.csv").open(encoding="utf-8", newline="") as file:
-                lines = list(csv.DictReader(file))
-        return [{"fit": row["fit"], **line, "fit_status": row["status"]} for line in lines]
+            types: Any = defaultdict(lambda: object, dict.fromkeys(_NUMBERS, float))
+            table = pd.read_csv(
+                self.folder(row["fit"]) / "summary.csv", dtype=types, keep_default_na=False, na_values=[""]
+            )
+        table.insert(0, "fit", row["fit"])
+        return table.assign(fit_status=row["status"])
