@@ -100,7 +100,8 @@ def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.D
     study = as_study(study)
     if not study.spec.variants:
         raise InputError(f"{study.name}: has no [variants.NAME] tables.")
-    fits = fit_batch(study, out, **{"compact": False} | options).fits  # LOO gains from more draws
+    options.setdefault("compact", False)  # LOO gains from more draws
+    fits = fit_batch(study, out, **options).fits
     for broken in fits[fits["status"] == "error"].itertuples():
         raise InputError(f"variant {broken.fit!r} could not be fitted: {broken.message}")
     table = compare({fit.fit: Path(out) / fit.folder for fit in fits.itertuples()})
