@@ -69,13 +69,9 @@ def test_a_damaged_or_unwritable_cache_changes_nothing(command, feedback, tmp_pa
 
 def interrupted(*arguments, when):
     """What it prints after Ctrl-C. A background job inherits a SIGINT that is ignored, so that is undone."""
-    with subprocess.Popen(
-        [sys.executable, "-m", "fitting", *map(str, arguments)],
-        stderr=subprocess.PIPE,
-        text=True,
-        process_group=0,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as process:
+    script = "import signal, fitting.cli; signal.signal(signal.SIGINT, signal.default_int_handler); fitting.cli.main()"
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
         next(line for line in process.stderr if when in line)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         printed = process.stderr.read()  # which ends only once the workers have
