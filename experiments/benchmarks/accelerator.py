@@ -92,7 +92,7 @@ def many_people(count, device):
     """Yoon 2020's design, in which each person has one trial in each cell, with ω varying over people."""
     cells = common.production_counts().drop_duplicates(["goal", "state"]).assign(count=1)
     trials = pd.DataFrame({"participant": range(count)}).merge(cells, "cross")
-    varying = {"parameters": {"omega": {"varies": "participant"}}}
+    varying = {"parameters": {"omega": {"by": "goal", "varies": "participant"}}}
     design = fitting.Study.load(common.STUDY_A, tables={"production": trials}, overrides=varying)
     truth = fitting.fit(common.STUDY_A, device="cpu", progress=False)
     study = fitting.simulate(design, {"omega_sd_participant": 0.5}, posterior=truth).study
@@ -133,13 +133,14 @@ def main(*parts):
             command, environment = command_for(part, folder, device), os.environ | {"XDG_CACHE_HOME": folder}
             began, outcome = time.monotonic(), ""
             try:
-                subprocess.run(command, stdout=output, stderr=output, env=environment, timeout=deadline - began)
+                ended = subprocess.run(command, stdout=output, stderr=output, env=environment, timeout=deadline - began)
+                outcome = f", exit status {ended.returncode}" if ended.returncode else ""
             except subprocess.TimeoutExpired:
                 outcome = ", unfinished"
             seconds = time.monotonic() - began
             output.seek(0)
             print(f"{part}: {seconds:.1f} s{outcome}.", *output.read().splitlines()[-1:], flush=True)
-        if outcome:
+        if time.monotonic() >= deadline:
             return
 
 
