@@ -1,6 +1,6 @@
 """The keys of a study file."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 type Label = bool | int | float | str
@@ -39,6 +39,8 @@ class TableSpec(_Section):
     where: dict[str, Label | list[Label]] = field(default_factory=dict)
     constants: dict[str, Label] = field(default_factory=dict)
     skip_rows: int = 0
+    sheet: Names = field(default_factory=list)
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,16 @@ class TaskSpec(TableSpec):
     lapse: bool | None = None
     exclude: list[Exclusion] = field(default_factory=list)
 
+    def has_agent(self, *names: str) -> bool:
+        return self.agent.lower() in names
+
+
+def without_reading[T: TableSpec](spec: T) -> T:
+    """The entry for a table that is already as the study needs it."""
+    blank = TaskSpec(agent="")
+    keys = [*(each.name for each in fields(TableSpec)), *(["wide", "exclude"] if isinstance(spec, TaskSpec) else [])]
+    return replace(spec, **{key: getattr(blank, key) for key in keys})
+
 
 @dataclass(frozen=True)
 class ParameterSpec(_Section):
@@ -70,9 +82,9 @@ class ParameterSpec(_Section):
     fixed: dict[str, Any] = field(default_factory=dict)
     tied: dict[str, Label] = field(default_factory=dict)
     varies: Names = field(default_factory=list)
-    sd_prior: str = "HalfNormal(1)"
+    sd_prior: str | None = None
     predictors: Names = field(default_factory=list)
-    slope_prior: str = "Normal(0, 1)"
+    slope_prior: str | None = None
 
 
 @dataclass(frozen=True)

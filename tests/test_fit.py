@@ -111,7 +111,7 @@ def test_a_model_of_ones_own_fits_and_predicts_from_its_result(tmp_path):
     study = fitting.example("own_model", tmp_path / "own")
     fitting.fit(study, progress=False).save(tmp_path / "fit")
     study.with_name("lexical_uncertainty.py").unlink()
-    fit = fitting.Fit.load(tmp_path / "fit")
+    fit = fitting.Fit.load(tmp_path / "fit", trust_model=True)
     some = fitting.predict(fit, "L1", at={"utterance": "some"}).set_index("state")["mean"]
     assert fit.trusted
     assert some[0] == 0 and some[3] < some[2] / 2

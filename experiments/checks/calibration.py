@@ -19,7 +19,7 @@ from fitting.batch.engine import Work, run_many
 from fitting.pages import COLOURS, plot_style
 from fitting.pipeline import infer
 from fitting.results.assemble import as_fit
-from fitting.study.prepare import trial_counts
+from fitting.study.rules import trial_counts
 
 THINNED = 99
 FAMILY_WISE = 0.01

@@ -13,6 +13,7 @@ from fitting.errors import InputError, suggestion
 from fitting.results import Fit
 from fitting.results.stored_task import StoredTask
 from fitting.results.tidy import estimates
+from fitting.tables import header_key
 
 REPLICATES = 400
 SPLITS = 100
@@ -21,6 +22,8 @@ SPLITS = 100
 def _grouped(fit: Fit, task: StoredTask, by: Sequence[str] | None) -> tuple[pd.DataFrame, csr_array]:
     rows, of_option = task.long(), [task.option]
     parts = fit.run["study"].get("utterance_parts", [])
+    names = {header_key(name): name for name in [*rows.columns, *parts]}
+    by = None if by is None else [names.get(header_key(name), name) for name in ([by] if isinstance(by, str) else by)]
     if "utterance" in rows and set(parts) & set(by or []):
         pieces = {
             label: re.split("[_ ]", label, maxsplit=max(len(parts) - 1, 1)) for label in rows["utterance"].unique()
@@ -33,6 +36,8 @@ def _grouped(fit: Fit, task: StoredTask, by: Sequence[str] | None) -> tuple[pd.D
     by = [*task.conditions, *filter(None, [task.option])] if by is None else list(by)
     for column in (column for column in by if column not in rows):
         raise InputError(f"task {task.name} has no column {column!r}. {suggestion(column, [*rows.columns, *parts])}")
+    if task.option and not set(by) & set(of_option):  # summed over the options, any model would fit perfectly
+        by.append(task.option)
     return task.averager(rows, by, [column for column in by if column not in of_option])
 
 
@@ -40,6 +45,7 @@ def fitted(fit: Fit, task: str | None = None, by: Sequence[str] | None = None) -
     """Observed means beside the posterior of the model's, for each combination of `by`.
 
     `by` may name conditions, the option, and the study's `utterance_parts`.
+    The option is added if `by` has no part of it.
     """
     stored = fit.task(task)
     groups, average = _grouped(fit, stored, by)

@@ -14,13 +14,14 @@ from fitting.models.responses import Choice
 from fitting.results import Fit
 from fitting.results.stored_task import StoredTask
 from fitting.tables import label_key
+from fitting.tables.labels import lookalikes
 
 HIGH_PARETO_K = 0.7
 
 type Fits = Mapping[str, Fit | PathLike] | Sequence[Fit | PathLike]
 
 
-def named_fits(fits: Fits) -> dict[str, Fit]:
+def named_fits(fits: Fits, *, trust_model: bool = False) -> dict[str, Fit]:
     """A folder goes by its name, or by its path if two share one."""
     if not isinstance(fits, Mapping):
         names = [
@@ -36,7 +37,9 @@ def named_fits(fits: Fits) -> dict[str, Fit]:
         fits = dict(zip(names, fits, strict=True))
     if not fits:
         raise InputError("there are no fits to compare.")
-    return {name: each if isinstance(each, Fit) else Fit.load(each) for name, each in fits.items()}
+    return {
+        name: each if isinstance(each, Fit) else Fit.load(each, trust_model=trust_model) for name, each in fits.items()
+    }
 
 
 def main_tasks(fit: Fit) -> list[StoredTask]:
@@ -76,7 +79,10 @@ def _observations(task: StoredTask) -> pd.DataFrame:
 def _paired(one: StoredTask, other: StoredTask) -> tuple[np.ndarray, np.ndarray] | None:
     """For each task's observations, a group that means the same trials in both; None if their data differ."""
     columns = [*(column for column in one.cells if column in other.cells), "judgment"]
-    both = pd.concat([_observations(one), _observations(other)])[columns].map(label_key)
+    both = pd.concat([_observations(one), _observations(other)])[columns].astype(str)
+    for column in columns:  # two studies may spell a label differently, but each keeps its own labels apart
+        if not any(lookalikes(set(each)) for each in np.split(both[column].to_numpy(object), [len(one.counts)])):
+            both[column] = both[column].map(label_key)
     group = both.groupby(columns).ngroup().to_numpy()
     mine, theirs = np.split(group, [len(one.counts)])
     totals = [np.bincount(each, task.counts, group.max() + 1) for each, task in ((mine, one), (theirs, other))]

@@ -20,10 +20,10 @@ from fitting.study.values import in_range, written
 type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
 
 
-def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray) -> Values:
+def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray, *, effects: bool = True) -> Values:
     """Those of the layout's variables that the group has, at positions among its pooled draws."""
     values = {}
-    for variable in layout.variables:
+    for variable in (each for each in layout.variables if effects or not each.is_effect):
         if (stored := group.data_vars.get(netcdf_name(variable.name))) is not None:
             labels = {netcdf_name(dim): labels_of(layout, dim) for dim in layout.dims[variable.name]}
             if set(labels) != set(stored.dims[2:]) or any(

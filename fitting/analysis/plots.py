@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fitting.errors import InputError
-from fitting.files import PICTURES, PathLike, new_file
+from fitting.files import PathLike, new_file
+from fitting.outputs import PICTURES, SIGNATURE, check_output_file, holds
 from fitting.pages import COLOURS, plot_style, png
 
 MAX_PANELS = 16
@@ -23,11 +22,15 @@ class _Figure(Figure):
     _repr_png_ = png  # a notebook shows an ordinary figure only once pyplot has drawn one
 
 
-def save_figure(figure: Figure, path: PathLike) -> None:
-    if Path(path).suffix.lower() not in PICTURES:
-        raise InputError(f"{path}: a figure's name should end in {', '.join(PICTURES)}.")
+def save_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
+    """It replaces a picture that rsa-jax made, and any other only with `overwrite`."""
+    check_output_file(path, PICTURES, overwrite=overwrite, is_own=holds(SIGNATURE))
+    write_figure(figure, path)
+
+
+def write_figure(figure: Figure, path: PathLike) -> None:
     with plot_style(), new_file(path) as staged:
-        figure.savefig(staged, dpi=160)
+        figure.savefig(staged, dpi=160, metadata={"Creator": SIGNATURE})
 
 
 def _short(label: object, most: int = 36) -> str:

@@ -1,5 +1,6 @@
 """Any agent's table: at given parameters, or over a posterior, for conditions run or not."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +25,7 @@ from fitting.study import Study
 from fitting.study.factors import find_levels
 from fitting.study.layout import Layout
 from fitting.study.structure import Structure
-from fitting.tables import find_label
+from fitting.tables import find_label, header_key
 
 POSTERIOR_DRAWS = 1000
 MAX_ROWS = 100_000
@@ -48,6 +49,8 @@ def predict(
     structure = _restructured(study, values)
     task = TaskSpec(agent=agent, given=given if given is None or isinstance(given, str) else list(given), asks=asks)
     chosen, at = structure.find_agent(task, "predict"), {key: as_list(value) for key, value in (at or {}).items()}
+    names = {header_key(name): name for name in [*structure.factors, *structure.axes]}
+    at = {names.get(header_key(key), key): value for key, value in at.items()}
     output = structure.output(chosen)
     factors, reach = structure.graph.factors(output), structure.graph.reach(output)
     structure.check_told(task, chosen, [*factors, "goal"], reach, "predict")
@@ -57,6 +60,9 @@ def predict(
     levels |= {name: [str(each) for each in at.pop(name)] for name in list(at) if f"{name} values" in reach}
     for factor in (factor for factor in factors if not levels[factor]):
         raise InputError(f"{study.name}: no levels of {factor} are known. Give a value for each, or one for all.")
+    size = math.prod([*(len(levels[factor]) for factor in factors), *map(structure.size, chosen.axes)])
+    if size > MAX_ROWS:
+        raise InputError(f"the table would have {size:,} rows; the limit is {MAX_ROWS:,}.")
     layout = Layout(structure, reach, levels)
     grid = Groups.grid({factor: len(levels[factor]) for factor in factors})
     rows = _rows(layout, chosen, grid)
@@ -115,8 +121,6 @@ def _rows(layout: Layout, agent: Agent, grid: Groups) -> pd.DataFrame:
     """The labels of each entry of the flattened tables; NaN where a display is padded."""
     structure = layout.structure
     shape = (len(grid.keys), *map(structure.size, agent.axes))
-    if np.prod(shape) > MAX_ROWS:
-        raise InputError(f"the table would have {np.prod(shape):,} rows; the limit is {MAX_ROWS:,}.")
     group, *places = np.indices(shape).reshape(len(shape), -1)
     codes = {factor: each[group] for factor, each in grid.codes().items()}
     rows = {

@@ -17,6 +17,7 @@ from fitting.analysis.contrasts import contrast, element_draws
 from fitting.analysis.latex import latex_table
 from fitting.analysis.sensitivity import notices, population_rows, sensitivity
 from fitting.files import PathLike, new_file
+from fitting.outputs import PICTURES, SIGNATURE, TABLES, check_output_file, has_columns, holds
 from fitting.pages import render_page
 from fitting.results import Fit
 from fitting.results.tidy import element_names
@@ -110,12 +111,18 @@ def report(fit: Fit) -> str:
         )
 
 
-def export(fit: Fit, folder: PathLike, figure_format: str = "pdf") -> None:
+def export(fit: Fit, folder: PathLike, figure_format: str = "pdf", *, overwrite: bool = False) -> None:
     """The report's figures as PDF, SVG or PNG, and its tables as LaTeX."""
     with _drawing:
         parts = _parts(fit)
-        for name, figure in parts.figures.items():
-            plots.save_figure(figure, Path(folder) / f"{name}.{figure_format}")
-    for name, table in parts.tables.items():
-        with new_file(Path(folder) / f"{name}.tex") as staged:
+        figures = {Path(folder) / f"{name}.{figure_format}": figure for name, figure in parts.figures.items()}
+        tables = {Path(folder) / f"{name}.tex": table for name, table in parts.tables.items()}
+        for path in figures:
+            check_output_file(path, PICTURES, overwrite=overwrite, is_own=holds(SIGNATURE))
+        for path, table in tables.items():
+            check_output_file(path, TABLES, overwrite=overwrite, is_own=has_columns(table.columns))
+        for path, figure in figures.items():
+            plots.write_figure(figure, path)
+    for path, table in tables.items():
+        with new_file(path) as staged:
             staged.write_text(latex_table(table), encoding="utf-8")

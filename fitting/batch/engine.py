@@ -9,12 +9,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import psutil
-
 from fitting.batch.workers import in_workers
 from fitting.cache import use_compilation_cache
-from fitting.inference.cores import usable_cores
 from fitting.inference.runner import Runner
+from fitting.machine import free_memory, usable_cores
 from fitting.progress import Progress, shown
 from fitting.runtime import make_runner
 from fitting.settings import Settings
@@ -45,7 +43,7 @@ def run_many[T, R](
         workers = min(settings.workers or _workers_worth_starting(len(items), runner), len(items))
         in_worker: Any = None
         if runner.lanes:
-            at_once = min(runner.lanes.count // settings.chains, psutil.virtual_memory().available // (MB_A_FIT << 20))
+            at_once = min(runner.lanes.count // settings.chains, free_memory() // (MB_A_FIT << 20))
             if workers > 1:
                 in_worker = pool.enter_context(in_workers(lambda _: partial(_concluded, work), workers))
         elif workers > 1:
@@ -97,6 +95,6 @@ def _concluded[T, R](work: Work[T, Any, R], item: T, outcome: Any) -> R:
 
 
 def _workers_worth_starting(fits: int, runner: Runner) -> int:
-    room = psutil.virtual_memory().available // (GB_A_WORKER << 30)
+    room = free_memory() // (GB_A_WORKER << 30)
     repaid = fits // (FITS_TO_REPAY_A_WRITER if runner.lanes else FITS_TO_REPAY_A_WORKER)
     return min(usable_cores(), room, repaid, MAX_WORKERS)

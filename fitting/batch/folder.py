@@ -1,6 +1,7 @@
 """A batch's output folder: which fits it should hold, which it does, and their gathered summary."""
 
 import json
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,13 +13,25 @@ from filelock import FileLock
 
 from fitting.batch.jobs import folder_names
 from fitting.errors import InputError
-from fitting.files import FIT_MARKER, PathLike, new_file, remove_unfinished, write_csv
+from fitting.files import (
+    FIT_MARKER,
+    PathLike,
+    check_output_folder,
+    csv_text,
+    new_file,
+    remove_unfinished,
+    save_or_rescue,
+    write_csv,
+)
+from fitting.results import Fit
+from fitting.results.result import Result
 from fitting.settings import Settings
 
 FORMAT_VERSION = 1
 INDEX = "batch.json"
 _FIGURES = ("max_r_hat", "min_ess_bulk", "log_evidence", "log_evidence_se")
 _NUMBERS = ("mean", "sd", "median", "lower", "upper", "interval", "r_hat", "ess_bulk", "ess_tail", "mcse_mean")
+_SEALED = ("posterior.nc", "summary.csv", FIT_MARKER)
 _OF_THE_MACHINE = ("device", "lanes", "workers")
 
 
@@ -56,7 +69,7 @@ class BatchFolder:
         if (
             self.path.exists()
             and not (self.path / ".locks").exists()
-            and (self.path.is_file() or any(self.path.iterdir()))
+            and (self.path.is_file() or any(each.name != "lost+found" for each in self.path.iterdir()))
         ):
             raise InputError(f"{self.path}: holds other files. Choose a new or empty folder.")
         with self.locked(INDEX):
@@ -96,14 +109,58 @@ class BatchFolder:
 
     def _run(self, name: str) -> dict[str, Any] | None:
         try:
-            return json.loads((self.folder(name) / FIT_MARKER).read_text(encoding="utf-8"))
+            run = json.loads((self.folder(name) / FIT_MARKER).read_text(encoding="utf-8"))
         except (OSError, ValueError):
             return None
+        return run if isinstance(run, dict) else None
 
-    def finished(self, name: str) -> dict[str, Any] | None:
+    def _made(self, name: str) -> dict[str, Any] | None:
         """The fit's run.json, if it has been made by the current recipe."""
         run = self._run(name)
         return run if run and run.get("batch") == self.fits[name]["recipe"] else None
+
+    def finished(self, name: str) -> dict[str, Any] | None:
+        """The fit's run.json, if it has been made by the current recipe and its files are as they were written."""
+        run = self._made(name)
+        return run if run and self._is_whole(name) else None
+
+    def save(self, name: str, result: Result, *, overwrite: bool) -> None:
+        """The caller holds the fit's lock. What is left of a damaged result is replaced."""
+
+        def into(folder: Path) -> None:
+            remains = self._seal(name).exists() or (folder / "posterior.nc").exists()
+            if not (self._made(name) or (remains and not self._run(name))):
+                check_output_folder(folder, overwrite=overwrite, marker=FIT_MARKER)
+            result.save(folder, overwrite=True)
+
+        save_or_rescue(into, self.folder(name))
+        self._error_file(name).unlink(missing_ok=True)
+        self._record_seal(name)
+
+    def _seal(self, name: str) -> Path:
+        return self.path / ".checksums" / self.fits[name]["folder"]
+
+    def _checksums(self, name: str) -> str:
+        return " ".join(str(zlib.crc32((self.folder(name) / file).read_bytes())) for file in _SEALED)
+
+    def _record_seal(self, name: str) -> None:
+        with suppress(InputError), new_file(self._seal(name)) as staged:
+            staged.write_text(self._checksums(name))
+
+    def _is_whole(self, name: str) -> bool:
+        """Opening a result takes a hundred times as long as its checksums, so that is done only if they differ."""
+        with suppress(OSError, UnicodeError):
+            if self._seal(name).read_text() == self._checksums(name):
+                return True
+        try:
+            fit = Fit.load(self.folder(name))
+            whole = (self.folder(name) / "summary.csv").read_text(encoding="utf-8") == csv_text(fit.summary)
+            whole &= self._run(name) in (fit.run, json.loads(fit.tree.attrs["run"]))
+        except (InputError, OSError, UnicodeError):
+            return False
+        if whole:
+            self._record_seal(name)
+        return whole
 
     def _error_file(self, name: str) -> Path:
         return self.path / ".errors" / f"{self.fits[name]['folder']}.txt"
@@ -142,6 +199,8 @@ class BatchFolder:
             return row | status | {key: run[key] for key in _FIGURES}
         if error or self._error_file(name).exists():
             return row | {"status": "error", "message": error or self._error_file(name).read_text(encoding="utf-8")}
+        if self._made(name) or (self._seal(name).exists() and not self._run(name)):
+            return row | {"status": "error", "message": "Its files are damaged or gone. Run the batch again."}
         return row
 
     def _summary(self, row: dict[str, Any]) -> pd.DataFrame:

@@ -14,10 +14,11 @@ import numpy as np
 from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.study import Study
+from fitting.study.lookups import with_lookups
 from fitting.study.parse import read_toml
-from fitting.study.prepare import with_lookups
+from fitting.study.people import is_participant
 from fitting.tables import Table
-from fitting.tables.table import natural_order
+from fitting.tables.labels import natural_order
 
 type BatchSource = Study | PathLike | Mapping[str, Study]
 type Jobs = dict[str, Callable[[], Study]]  # built when needed, so that memory does not grow with the batch
@@ -76,14 +77,15 @@ def _for_each(study: Study, column: str) -> Jobs:
     rows: dict[str, dict[str, np.ndarray]] = {}
     for name, table in tables.items():
         if table.has(column):
-            table.refuse((table.text(column) == "").to_numpy(), column, lambda _: f"{column} is empty.")
+            table.refuse_missing(column)
+            table.refuse_unsure_letters(column)
             rows[name] = table.text(column).groupby(table.text(column), observed=True).indices
     if not rows:
-        columns = dict.fromkeys(each for table in tables.values() for each in table.frame.columns)
+        columns = dict.fromkeys(each for table in tables.values() for each in table.headers)
         raise InputError(f"{study.name}: no task has a column {column!r}. {suggestion(column, columns)}")
 
     main = {level for name in rows if not study.tasks[name].is_calibration for level in rows[name]}
-    other_people = column == "participant" and not study.spec.shared_participants
+    other_people = is_participant(column) and not study.spec.shared_participants
     for name in [name for name in rows if main and study.tasks[name].is_calibration]:
         if other_people or main.isdisjoint(rows[name]):
             del rows[name]
@@ -95,12 +97,10 @@ def _for_each(study: Study, column: str) -> Jobs:
                 raise InputError(
                     f"{tables[name].name}: no row has {column} {level!r}. To share a task, rename its column."
                 )
-            kept[name] = tables[name].rows_at(by_level[level])
+            kept[name] = tables[name].keeping(by_level[level], f"another {column}")
         return study.with_trials(kept)
 
-    levels = sorted(
-        {level for by_level in rows.values() for level in by_level}, key=lambda level: (natural_order(level), level)
-    )
+    levels = sorted({level for by_level in rows.values() for level in by_level}, key=natural_order)
     return {level: partial(subset, level) for level in levels}
 
 

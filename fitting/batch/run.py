@@ -28,7 +28,7 @@ def begin(jobs: Jobs, out: PathLike, settings: Settings, *, overwrite: bool) -> 
     fingerprints = {}
     for name, make in jobs.items():
         try:
-            (study := make()).require_something_to_fit()
+            (study := make()).require_fittable()
         except InputError as error:
             raise InputError(f"fit {name!r}: {error}") from None
         fingerprints[name] = study.fingerprint()
@@ -82,7 +82,7 @@ def fit_batch(
             result, path = assemble(inference, batch=folder.fits[name]["recipe"]), folder.folder(name)
             with folder.locked(path.name):
                 if not folder.finished(name):
-                    result.save(path, overwrite=overwrite)
+                    folder.save(name, result, overwrite=overwrite)
                     if report:
                         Fit(as_tree(result.groups), inference.main.study).write_report(path / "report.html")
         except Exception as error:
@@ -92,6 +92,9 @@ def fit_batch(
     mine = list(jobs)[index - 1 :: shards]
     waiting = [name for name in mine if not folder.finished(name)]
     errors = run_many(Work(fit, save), waiting, chosen, progress, batch_size=len(mine)) if waiting else []
+    for name in mine if report else []:
+        if not (folder.folder(name) / "report.html").exists() and folder.finished(name):
+            Fit.load(folder.folder(name)).write_report(folder.folder(name) / "report.html")
     return folder.gather(dict(zip(waiting, errors, strict=True)))
 
 

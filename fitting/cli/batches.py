@@ -19,13 +19,16 @@ app = typer.Typer()
 _LISTED = 10
 
 
-def _conclude(batch: "Batch", out: Path) -> None:
+def _conclude(batch: "Batch", out: Path, *, jobs_failed: bool = False) -> None:
     troubled = batch.fits[batch.fits["status"].isin(["failed", "error"])]
     for fit in troubled.head(_LISTED).itertuples():
         print(f"{fit.fit} ({fit.status}): {fit.message}")
     counts = ", ".join(f"{count:,} {status}" for status, count in batch.fits["status"].value_counts().items())
     print(f"{counts}. See fits.csv and summary.csv in {out}.")
-    raise typer.Exit(FAILED_CHECKS if len(troubled) else 0)
+    stranded = jobs_failed and (batch.fits["status"] == "waiting").any()
+    if stranded:
+        print(f"A job has failed and left fits undone. See its log in {out / '.slurm'}, and submit the batch again.")
+    raise typer.Exit(FAILED_CHECKS if len(troubled) or stranded else 0)
 
 
 @app.command()
@@ -47,16 +50,30 @@ def batch(
     memory_gb: Annotated[int | None, Option("--memory", metavar="GB", help="For each Slurm job.  [default: 4]")] = None,
     cpus: Annotated[int | None, Option(help="For each Slurm job.  [default: 2]")] = None,
     gpus: Annotated[int | None, Option(help="For each Slurm job.  [default: 0]")] = None,
+    account: Annotated[str | None, Option(help="Slurm's account.")] = None,
+    qos: Annotated[str | None, Option(help="Slurm's quality of service.")] = None,
+    constraint: Annotated[str | None, Option(help="Slurm's constraint on nodes.")] = None,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="NAME[=VALUE]", help="Any other option of sbatch. Repeatable.")
+    ] = None,
     **settings: Any,
 ) -> None:
     """Many fits, resumed if interrupted. Exits with 3 if any fails."""
     if not (parts := re.fullmatch(r"(\d+)/(\d+)", shard)):
         raise InputError(f"--shard {shard}: write I/N, such as 1/4.")
-    cluster = {"partition": partition, "minutes": minutes, "memory_gb": memory_gb, "cpus": cpus, "gpus": gpus}
+    others = {name: value if equals else True for name, equals, value in (each.partition("=") for each in sbatch or [])}
+    cluster: dict[str, Any] = {"minutes": minutes, "memory_gb": memory_gb, "cpus": cpus, "gpus": gpus}
+    cluster |= {
+        "partition": partition,
+        "account": account,
+        "qos": qos,
+        "constraint": constraint,
+        "sbatch": others or None,
+    }
     cluster = {name: value for name, value in cluster.items() if value is not None}
     options = {"each": each, "overwrite": overwrite, "report": report, **settings}
     if (shard != "1/1") if slurm is not None else cluster:
-        raise InputError("--partition, --time, --memory, --cpus and --gpus go with --slurm, and --shard does not.")
+        raise InputError("Slurm's options, such as --partition and --time, go with --slurm, and --shard does not.")
     if slurm is None:
         _conclude(fitting.fit_batch(source, out, shard=(int(parts[1]), int(parts[2])), **options), out)
     array = fitting.submit(source, out, jobs=slurm, **cluster, **options)
@@ -66,11 +83,12 @@ def batch(
 @app.command()
 def status(folder: Annotated[Path, Argument(metavar="DIR", help="The folder of a batch.")]) -> None:
     """Show how far a batch is, and gather what it has finished."""
-    from fitting.batch.slurm import job_states
+    from fitting.batch.slurm import has_failed, job_states
 
-    for job, state in job_states(folder).items():
-        print(f"Slurm job {job}: {state}")
-    _conclude(fitting.gather(folder), folder)
+    states = job_states(folder)
+    for job, state in states.items():
+        print(f"Slurm job {job}: {f'failed ({state})' if has_failed(state) else state}")
+    _conclude(fitting.gather(folder), folder, jobs_failed=any(map(has_failed, states.values())))
 
 
 @app.command()

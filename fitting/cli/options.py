@@ -3,15 +3,17 @@
 import functools
 import inspect
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 import fitting
+from fitting.digits import brief
 from fitting.errors import InputError
-from fitting.files import new_file, write_csv
+from fitting.files import PathLike, new_file, write_csv
+from fitting.outputs import TABLES, check_output_file, has_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +25,10 @@ FitFolder = Annotated[Path, Argument(metavar="DIR", help="The folder of a fit.")
 OutFolder = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write.")]
 OutTable = Annotated[Path | None, Option("--out", metavar="FILE", help="Also write the table, as .csv or .tex.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+Replace = Annotated[bool, Option("--overwrite", help="Replace a file that this command did not write.")]
+TrustModel = Annotated[
+    bool, Option("--trust-model", help="Run the Python model that the result holds. `rsa-jax model` shows it.")
+]
 Report = Annotated[bool, Option("--report/--no-report", help="Write report.html.")]
 Values = Annotated[
     list[str] | None,
@@ -73,14 +79,29 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
         ) from None
 
 
-def show(table: "pd.DataFrame", out: Path | None = None) -> None:
-    if out is not None and out.suffix.lower() == ".tex":
-        with new_file(out) as staged:
-            staged.write_text(fitting.latex_table(table), encoding="utf-8")
-    elif out is not None:
-        write_csv(table, out)
-    print(table.to_string(index=False, na_rep="", max_rows=200 if out else None, float_format=_figure))
+class Output(NamedTuple):
+    """Where a command's table goes, besides the terminal."""
+
+    path: Path | None
+    overwrite: bool
+    inputs: Sequence[PathLike]
+
+    def check(self, is_own: Callable[[Path], bool] = lambda _: True, suffixes: Sequence[str] = TABLES) -> "Output":
+        """Call it before any slow work, too."""
+        if self.path is not None:
+            check_output_file(self.path, suffixes, overwrite=self.overwrite, is_own=is_own, inputs=self.inputs)
+        return self
+
+    def show(self, table: "pd.DataFrame") -> None:
+        """It is printed first, so that a file that cannot be written loses nothing."""
+        show(table, whole=self.path is None)
+        self.check(has_columns(table.columns))
+        if self.path is not None and self.path.suffix.lower() == ".tex":
+            with new_file(self.path) as staged:
+                staged.write_text(fitting.latex_table(table), encoding="utf-8")
+        elif self.path is not None:
+            write_csv(table, self.path)
 
 
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value % 1 == 0 else f"{value:.1f}" if abs(value) >= 100 else f"{value:.3f}"
+def show(table: "pd.DataFrame", *, whole: bool = True) -> None:
+    print(table.to_string(index=False, na_rep="", max_rows=None if whole else 200, float_format=brief))

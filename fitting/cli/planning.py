@@ -7,8 +7,20 @@ import typer
 from typer import Option
 
 import fitting
-from fitting.cli.options import OutFolder, OutTable, Overwrite, StudyFile, Values, assignments, show, with_settings
-from fitting.files import check_output_file, check_output_folder, new_folder, write_csv
+from fitting.cli.options import (
+    OutFolder,
+    Output,
+    OutTable,
+    Overwrite,
+    Replace,
+    StudyFile,
+    Values,
+    assignments,
+    show,
+    with_settings,
+)
+from fitting.files import check_output_folder, new_folder, save_or_rescue, write_csv
+from fitting.outputs import has_columns
 
 app = typer.Typer()
 
@@ -54,14 +66,22 @@ def recover(
     **settings: Any,
 ) -> None:
     """Fit simulated data sets, and show how well the true values come back."""
+    from fitting.analysis.plots import write_figure
+
     check_output_folder(out, overwrite=overwrite, marker="recovery.csv")
     table = fitting.recover(
         fitting.Study.load(study), size=size, datasets=datasets, **_truth(values, posterior), **settings
     )
-    with new_folder(out, overwrite=overwrite, marker="recovery.csv") as staged:
-        write_csv(table, staged / "recovery.csv")
-        show(fitting.recovery_summary(table), staged / "summary.csv")
-    fitting.save_figure(fitting.plot_recovery(table), out / "recovery.png")
+    summary = fitting.recovery_summary(table)
+    show(summary)
+
+    def save(folder: Path) -> None:
+        with new_folder(folder, overwrite=overwrite, marker="recovery.csv") as staged:
+            write_csv(table, staged / "recovery.csv")
+            write_csv(summary, staged / "summary.csv")
+
+    save_or_rescue(save, out)
+    write_figure(fitting.plot_recovery(table), out / "recovery.png")
 
 
 @app.command()
@@ -79,10 +99,11 @@ def power(
     posterior: Posterior = None,
     datasets: Datasets = 100,
     out: OutTable = None,
+    overwrite: Replace = False,
     **settings: Any,
 ) -> None:
     """The chance, by sample size, that a contrast excludes zero or that the true model wins."""
-    if out is not None:
-        check_output_file(out)
+    loaded = fitting.Study.load(study)
+    output = Output(out, overwrite, loaded.inputs).check(has_columns(["power", "se", "datasets", "failed"]))
     options = {"contrast": contrast, "against": against, "datasets": datasets, **_truth(values, posterior), **settings}
-    show(fitting.power(fitting.Study.load(study), sizes, **options), out)
+    output.show(fitting.power(loaded, sizes, **options))

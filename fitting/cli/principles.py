@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fitting.errors import InputError
-from fitting.files import check_output_folder, new_file, write_csv
+from fitting.cli.options import Overwrite, Replace
+from fitting.files import check_output_folder, save_or_rescue, write_csv
+from fitting.outputs import check_output_file, has_columns
 
 app = typer.Typer(help="Classify the social principle that a story shows.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -30,7 +31,6 @@ Speakers = Annotated[
 Splits = Annotated[int, Option(help="How many stratified splits to score on.")]
 TestShare = Annotated[float, Option(help="The share of stories that a split holds out.")]
 Seed = Annotated[int, Option(help="Seeds the splits and the training.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 
 
 def _settings(context: typer.Context) -> dict:
@@ -62,7 +62,7 @@ def train(
 
     check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
     classifier = principles.train(table, **_settings(context))
-    classifier.save(out, overwrite=overwrite)
+    save_or_rescue(lambda folder: classifier.save(folder, overwrite=overwrite), out)
     if classifier.evaluation:
         print(classifier.evaluation)
     print(f"Saved the classifier in {out}")
@@ -95,7 +95,7 @@ def evaluate(
     evaluation = principles.evaluate(table, **_settings(context))
     print(evaluation)
     if out:
-        evaluation.save(out, overwrite=overwrite)
+        save_or_rescue(lambda folder: evaluation.save(folder, overwrite=overwrite), out)
         print(f"Wrote {out / REPORT}")
 
 
@@ -106,13 +106,13 @@ def predict(
     out: Annotated[Path, Option(metavar="CSV", help="The file to write.")],
     encoder: Encoder = None,
     image_encoder: ImageEncoder = None,
+    overwrite: Replace = False,
 ) -> None:
     """Rank the principles for each story, with their probabilities."""
     from fitting import principles
 
-    if out.is_dir() or out.resolve() == table.resolve():
-        raise InputError(f"{out}: is a folder, or the table of stories itself. Choose another file for the output.")
-    with new_file(out) as staged:  # entered first, so that a path that cannot be written fails at once
-        predictions = principles.load(folder, encoder=encoder, image_encoder=image_encoder).predict(table)
-        write_csv(predictions, staged)
+    check_output_file(out, [".csv"], overwrite=overwrite, is_own=lambda _: True, inputs=[table])
+    predictions = principles.load(folder, encoder=encoder, image_encoder=image_encoder).predict(table)
+    check_output_file(out, [".csv"], overwrite=overwrite, is_own=has_columns(predictions.columns))
+    write_csv(predictions, out)
     print(f"Wrote {len(predictions):,} predictions to {out}")

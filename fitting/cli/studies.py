@@ -10,16 +10,20 @@ import fitting
 from fitting.cli.options import (
     FAILED_CHECKS,
     OutFolder,
+    Output,
     Overwrite,
+    Replace,
     Report,
     StudyFile,
+    TrustModel,
     Values,
     assignments,
     show,
     with_settings,
 )
 from fitting.errors import InputError
-from fitting.files import FIT_MARKER, PICTURES, check_output_folder
+from fitting.files import FIT_MARKER, check_output_folder, save_or_rescue
+from fitting.outputs import PICTURES, TABLES
 
 app = typer.Typer()
 
@@ -56,8 +60,13 @@ def fit(study: StudyFile, out: OutFolder, report: Report = True, overwrite: Over
     """Sample a study's posterior. Exits with 3 if the fit fails its checks."""
     check_output_folder(out, overwrite=overwrite, marker=FIT_MARKER)
     result = fitting.fit(study, **settings)
-    result.save(out, overwrite=overwrite, report=report)
-    print(f"{result}\nResults are in {out}.")
+    try:
+        save_or_rescue(lambda folder: result.save(folder, overwrite=overwrite, report=False), out)
+    finally:
+        print(result)
+    if report:
+        result.write_report(out / "report.html", overwrite=True)
+    print(f"Results are in {out}.")
     raise typer.Exit(0 if result.trusted else FAILED_CHECKS)
 
 
@@ -74,6 +83,8 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a table (.csv, .tex) or a plot (.png, .pdf, .svg).")
     ] = None,
+    overwrite: Replace = False,
+    trust_model: TrustModel = False,
 ) -> None:
     """An agent's predictions, at given parameters or from a fit."""
     levels: dict[str, list[str]] = {}
@@ -81,9 +92,11 @@ def predict(
         if not equals:
             raise InputError(f"--at {column}: write COLUMN=LEVEL, such as state=0.")
         levels.setdefault(column, []).append(level)
-    loaded = fitting.Fit.load(source) if source.is_dir() else fitting.Study.load(source)
+    loaded = fitting.Fit.load(source, trust_model=trust_model) if source.is_dir() else fitting.Study.load(source)
+    output = Output(out, overwrite, loaded.inputs).check(suffixes=[*TABLES, *PICTURES])
     table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, **assignments(values))
     if out is not None and out.suffix.lower() in PICTURES:
-        fitting.save_figure(fitting.plot_prediction(table), out)
-        out = None
-    show(table, out)
+        fitting.save_figure(fitting.plot_prediction(table), out, overwrite=overwrite)
+        show(table)
+    else:
+        output.show(table)

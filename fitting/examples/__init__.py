@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from fitting.errors import InputError, suggestion
-from fitting.files import PathLike, new_folder
+from fitting.files import PathLike, check_output_folder, new_folder
 
 
 def examples() -> dict[str, str]:
@@ -16,7 +16,8 @@ def example(name: str, folder: PathLike) -> Path:
     """Write an example into a new folder, and return its study file."""
     if name not in examples():
         raise InputError(f"no example {name!r}. {suggestion(name, examples())}")
-    with new_folder(folder, overwrite=False, marker="*") as staged:
+    check_output_folder(folder, overwrite=False, marker="*")
+    with new_folder(folder, overwrite=False, marker="study.toml") as staged:
         for file in (Path(__file__).parent / name).glob("*.*"):
             shutil.copyfile(file, staged / file.name)
     return Path(folder) / "study.toml"

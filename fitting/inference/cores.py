@@ -1,6 +1,5 @@
 """Running compiled stages on the CPU's cores, a chunk of rows to a thread."""
 
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -9,10 +8,7 @@ import numpy as np
 
 from fitting.inference.programs import cast, compiled, flattened, numerics
 from fitting.inference.stages import Stage
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from fitting.machine import usable_cores
 
 
 def row_count(rows: Any) -> int:

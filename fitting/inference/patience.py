@@ -6,8 +6,8 @@ The choice depends on the fit's own work, and never on the clock, so that a reru
 
 from typing import NamedTuple
 
-from fitting.inference.cores import usable_cores
 from fitting.inference.gaussian import DENSE_UP_TO
+from fitting.machine import usable_cores
 
 A_RUN = 12_000  # few runs of the search or the warm-up take more
 A_FIT = 60_000  # most fits take fewer

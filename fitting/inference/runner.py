@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fitting.inference.cores import Cores, joined, row_count, usable_cores
+from fitting.inference.cores import Cores, joined, row_count
 from fitting.inference.lanes import Lanes
 from fitting.inference.stages import Walk
+from fitting.machine import usable_cores
 
 _SHARED_RESULTS = 8  # more than the kinds of calibration that one batch takes turns among
 

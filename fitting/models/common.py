@@ -29,7 +29,7 @@ def no_cost() -> Array:
 
 def state_prior(setup: Setup, axis: str, size: int) -> Parameter:
     """Uniform, unless a task measures it."""
-    measured = any(task.agent == "prior" for task in setup.spec.tasks.values())
+    measured = any(task.has_agent("prior") for task in setup.spec.tasks.values())
     return Parameter("Dirichlet(1)", "simplex", (axis,), None if measured else np.full(size, 1 / size))
 
 
@@ -56,7 +56,7 @@ def recursion(
     agents = [Agent("prior", (), state, "log_prior"), Agent("L0", ("utterance",), state)]
     equations = {"L0": literal_equation(setup)}
     for name, task in setup.spec.tasks.items():
-        if re.fullmatch(r"[LS]\d+", task.agent) and int(task.agent[1:]) > MAX_DEPTH:
+        if re.fullmatch(r"[LSls]\d+", task.agent) and int(task.agent[1:]) > MAX_DEPTH:
             raise setup.error(f"tasks.{name}.agent", f"{task.agent} is deeper than the limit of {MAX_DEPTH}.")
     for depth in range(1, MAX_DEPTH + 1):
         speaker, listener, below = f"S{depth}", f"L{depth}", f"L{depth - 1}"

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.distributions import biject_to
+from numpyro.distributions.transforms import AffineTransform, ComposeTransform, Transform
 
 from fitting.models.graph import Node, gather, run
 from fitting.models.priors import Prior
@@ -27,6 +28,14 @@ class Site(NamedTuple):
     name: str
     shape: tuple[int, ...]
     prior: Prior
+    unit: float = 1.0  # the size of a value whose coordinate is near 1
+
+    def transform(self, support: Any) -> Transform:
+        """From the coordinates."""
+        bounds = [bound for bound in self.prior.bounds if np.isfinite(bound)]
+        if self.unit == 1 or len(bounds) == 2:
+            return biject_to(support)
+        return ComposeTransform([biject_to(support), AffineTransform(sum(bounds) * (1 - self.unit), self.unit)])
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -124,7 +133,7 @@ class Model:
         samples, log_priors, log_jacobian = {}, [], jnp.zeros(())
         for (_, site, *_), place in zip(self.variables, self.places(), strict=True):
             prior = site.prior.distribution()
-            transform, free = biject_to(prior.support), position[place].reshape(site.free_shape)
+            transform, free = site.transform(prior.support), position[place].reshape(site.free_shape)
             samples[site.name] = value = transform(free)
             log_priors.append(prior.log_prob(value).sum())
             log_jacobian += transform.log_abs_det_jacobian(free, value).sum()

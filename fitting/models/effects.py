@@ -9,6 +9,8 @@ from jax import Array
 import rsa_jax
 from fitting.models.family import Range
 
+MAX_LOG_SHIFT = 60  # no data could tell a larger one apart, and float32 would overflow
+
 
 @dataclass(frozen=True)
 class Shift:
@@ -20,7 +22,7 @@ class Shift:
         shift = sum(terms[f"size_{at}"] * terms[f"by_{at}"] for at in range(len(terms) // 2))
         match self.range:
             case "positive":
-                return population * jnp.exp(shift)
+                return population * jnp.exp(jnp.clip(shift, -MAX_LOG_SHIFT, MAX_LOG_SHIFT))
             case "unit":
                 return jax.nn.sigmoid(rsa_jax.log(population) - rsa_jax.log(1 - population) + shift)
             case "simplex":

@@ -137,7 +137,7 @@ class Setup:
         if isinstance(entry, dict) and set(entry) == {"table", "column"}:
             table = self.table(entry["table"], key)
             rows = table.find("utterance", utterances)
-            table.refuse_repeats(["utterance"])
+            table.rows(rows >= 0).refuse_repeats(["utterance"], rows[rows >= 0])
             for absent in np.setdiff1d(np.arange(len(utterances)), rows)[:1]:
                 raise InputError(f"{table.name}: no row for utterance {utterances[absent]!r}.")
             amounts[rows[rows >= 0]] = table.numbers(entry["column"])[rows >= 0]
@@ -145,7 +145,7 @@ class Setup:
         for label, amount in (entry if isinstance(entry, dict) else dict.fromkeys(entry, 1)).items():
             if (position := find_label(label, utterances)) < 0:
                 raise self.error(key, f"unknown utterance {label!r}. {suggestion(label, utterances)}")
-            if not isinstance(amount, int | float) or not np.isfinite(amount):
+            if isinstance(amount, bool) or not isinstance(amount, int | float) or not np.isfinite(amount):
                 raise self.error(key, f"the amount for {label!r} should be a number, not {amount!r}.")
             amounts[position] = amount
         return amounts

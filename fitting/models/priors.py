@@ -76,8 +76,13 @@ def parse_prior(text: str, range_: Range, size: int = 1) -> Prior:
         if np.shape(value) not in ([(), (size,)] if name == "Dirichlet" else [()]):
             raise ValueError(f"{text}: {key} should be one number" + f", or {size}" * (name == "Dirichlet") + ".")
         arguments[key] = tuple(map(float, np.broadcast_to(value, size))) if name == "Dirichlet" else float(value)
-    if not arguments.get("low", -np.inf) < arguments.get("high", np.inf):
-        raise ValueError(f"{text}: the lower bound should be below the upper one.")
+    defaults = {
+        key: each.default for key, each in _signature(name).parameters.items() if isinstance(each.default, float)
+    }
+    complete = defaults | arguments
+    low, high = complete.get("low", -np.inf), complete.get("high", np.inf)
+    if not low < high:
+        raise ValueError(f"{text}: the lower bound, {low:g}, should be below the upper one, {high:g}.")
     try:
         support = _construct(name, arguments, validate=True).support
     except ValueError as error:

@@ -44,6 +44,8 @@ def family(setup: Setup) -> Family:
     setup.refuse_keys("states", "utterances", "utilities", "meanness", "phi_grid", "options")
     name = spec.displays or (next(iter(setup.tables)) if len(setup.tables) == 1 else "displays")
     table = setup.table(name, "displays")
+    if not spec.features:  # the field's name for saying nothing
+        table = table.with_spellings("utterance", table.spellings("utterance"), words=["null"])
     if not setup.on(name):
         raise setup.error(f"tables.{name}.on", "name the column that says which display a row belongs to.")
     objects, features = table.levels("object"), setup.distinct("features", spec.features or [])
@@ -122,7 +124,11 @@ def _from_truths(table: Table, rows: list[np.ndarray], objects: np.ndarray) -> _
 
 def _from_features(table: Table, rows: list[np.ndarray], objects: np.ndarray, features: list[str]) -> _Layout:
     """A row for each object. The alternatives are the phrases, of at most one word a feature, true of any of them."""
-    words = np.column_stack([table.map(feature, label_key, object) for feature in features])
+    for feature in features:
+        table.refuse_unsure_letters(feature)
+    words = np.column_stack(
+        [np.where(table.missing(each), "", table.map(each, label_key, object)) for each in features]
+    )
     subsets = np.array(list(itertools.product([False, True], repeat=len(features))))
     labels: dict[str, int] = {}
     utterance_slots, uses, true_of = [], [], []

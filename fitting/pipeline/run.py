@@ -35,7 +35,8 @@ from fitting.pipeline.uninformed import uninformed
 from fitting.progress import Progress
 from fitting.settings import DEFAULT_ESS, DEFAULT_ESS_WITH_EFFECTS, Settings
 from fitting.study import Study
-from fitting.study.describe import unused
+from fitting.study.notices import notices as notices_of
+from fitting.tables import Notice
 
 CALIBRATION_CHAINS, CALIBRATION_DRAWS = 2, 750  # enough to draw the prior, and to weigh it
 COMPACT_PRIOR_THINNING = 3
@@ -70,7 +71,7 @@ async def infer(
     compact: bool = False,
 ) -> Inference:
     """If `compact`, it keeps every posterior draw, but fewer of the prior and of the predictions."""
-    study.require_something_to_fit()
+    study.require_fittable()
     default_ess = DEFAULT_ESS_WITH_EFFECTS if study.has_effects else DEFAULT_ESS
     settings = replace(settings, target_ess=settings.target_ess or default_ess, precision=runner.precision)  # type: ignore[arg-type]
     try:
@@ -87,9 +88,9 @@ async def _infer(study: Study, job: _Job) -> Inference:
         _compile(job, pooled)
         if study.has_effects:
             _compile(job, study)
-        notices = unused(study) + await uninformed(pooled, _target(job, pooled))
+        notices = [*notices_of(study), *map(Notice, await uninformed(pooled, _target(job, pooled)))]
     for notice in notices:
-        job.progress.notice(notice)
+        job.progress.notice(str(notice))
 
     # The prior given the calibration tasks supplies the spread of the starts, and the base of the evidence.
     with _timed(seconds, "calibration"):
@@ -119,7 +120,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
         pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,
         quadrature_error=main.quadrature_error,
-        notices=notices,
+        notices=[notice.summary for notice in notices],
         seconds=seconds,
     )
 

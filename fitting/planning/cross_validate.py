@@ -16,8 +16,8 @@ from fitting.inference.target import Target
 from fitting.pipeline import Inference, infer, quadrature
 from fitting.single import as_settings
 from fitting.study import Study
-from fitting.study.prepare import trial_counts
-from fitting.tables import label_key
+from fitting.study.people import id_at_two_sites
+from fitting.study.rules import trial_counts
 
 _DRAWS_AT_ONCE = 256
 
@@ -29,7 +29,10 @@ def _people(study: Study) -> dict[str, np.ndarray]:
         if not study.trials[name].has("participant"):
             raise InputError(f"{study.name}: task {name} has no `participant` column, so no one can be left out.")
         prefix = "" if study.spec.shared_participants else f"{at}:"
-        people[name] = prefix + study.trials[name].map("participant", label_key, object)
+        study.trials[name].refuse_missing("participant")
+        if notice := id_at_two_sites(study.trials[name], study.tasks[name].spec):
+            raise InputError(f"{study.name}: tasks.{name}: {notice}")
+        people[name] = prefix + study.trials[name].map("participant", str, object)
     if not people:
         raise InputError(f"{study.name}: has only calibration tasks.")
     return people

@@ -13,15 +13,13 @@ from fitting.batch.engine import Work, run_many
 from fitting.errors import InputError
 from fitting.inference.runner import Runner, together
 from fitting.pipeline import Inference, infer
-from fitting.planning.simulate import Simulation, resized, simulate
+from fitting.planning.simulate import Simulation, Simulator
 from fitting.results import Fit
 from fitting.results.assemble import as_fit
 from fitting.results.tidy import element_names
 from fitting.settings import Settings
 from fitting.single import as_settings
 from fitting.study import Study
-from fitting.study.export import trial_frame
-from fitting.tables import read_table
 
 PLANNING_ESS = 400
 MAX_DATASETS = 100_000
@@ -29,7 +27,7 @@ MIN_BAYES_FACTOR = 3
 
 
 def _settings(study: Study, datasets: int, settings: dict[str, Any]) -> Settings:
-    study.require_something_to_fit()
+    study.require_fittable()
     if not 1 <= datasets <= MAX_DATASETS:
         raise InputError(f"datasets is {datasets}, and should be from 1 to {MAX_DATASETS:,}.")
     return as_settings(settings | {"target_ess": settings.get("target_ess") or PLANNING_ESS})
@@ -49,10 +47,11 @@ def recover(
 
     `quantile` is the share of the posterior below the truth.
     """
-    chosen, design = _settings(study, datasets, settings), resized(study, size)
+    chosen = _settings(study, datasets, settings)
+    simulator = Simulator.of(study, values, posterior, size, chosen.seed)
 
     async def fit_one(runner: Runner, dataset: int) -> tuple[Inference, Values]:
-        simulation = simulate(design, values, posterior=posterior, seed=[chosen.seed, dataset])
+        simulation = simulator.data_set([chosen.seed, dataset])
         return await infer(simulation.study, chosen, runner, str(dataset), compact=True), simulation.values
 
     def beside_truth(dataset: int, outcome: tuple[Inference, Values]) -> pd.DataFrame:
@@ -103,17 +102,18 @@ def power(
     chosen = _settings(study, datasets, settings)
     if bool(contrast) == bool(against) or (contrast and len(contrast) != 2) or not sizes:
         raise InputError("power needs sizes, and either two parameters to contrast or variants to compare against.")
-    rivals = {name: study.named_variant(name) for name in against or []}
-    designs = {size: resized(study, size) for size in sizes}
-    example = simulate(designs[sizes[0]], values, posterior=posterior)
+    for name in against or []:
+        study.named_variant(name)
+    designs = {size: Simulator.of(study, values, posterior, size, chosen.seed) for size in sizes}
+    example = designs[sizes[0]].data_set(0)
+    for name in against or []:
+        _refuse_other_trials(example.study, name)
     for name in contrast or []:
         find_element(name, element_names(example.truth.rename(columns={"truth": "mean"})))
-    for rival in rivals.values():
-        _on_same_data(rival, example)
 
     async def fit_all(runner: Runner, job: tuple[int, int]) -> list[Inference]:
-        simulation = simulate(designs[job[0]], values, posterior=posterior, seed=[chosen.seed, *job])
-        studies = {"": simulation.study} | {name: _on_same_data(rival, simulation) for name, rival in rivals.items()}
+        simulation = designs[job[0]].data_set([chosen.seed, *job])
+        studies = {"": simulation.study} | {name: simulation.study.named_variant(name) for name in against or []}
         return await together(
             infer(each, chosen, runner, f"{job} {name}", compact=True) for name, each in studies.items()
         )
@@ -142,6 +142,9 @@ def power(
     )
 
 
-def _on_same_data(rival: Study, simulation: Simulation) -> Study:
-    frames = {name: trial_frame(simulation.study, name) for name in rival.tasks if name in simulation.study.tasks}
-    return rival.with_trials({name: read_table(frame, [], name=f"simulated {name}") for name, frame in frames.items()})
+def _refuse_other_trials(study: Study, variant: str) -> None:
+    def main_trials(each: Study) -> dict[str, float]:
+        return {name: each.counted[name].counts.sum() for name, task in each.tasks.items() if not task.is_calibration}
+
+    if main_trials(study) != main_trials(study.named_variant(variant)):
+        raise InputError(f"{study.name}: variants.{variant} is fitted to other trials, so it cannot be compared.")

@@ -10,7 +10,8 @@ except ModuleNotFoundError as error:
     if error.name not in ("huggingface_hub", "PIL", "safetensors", "tokenizers"):
         raise
     raise InputError(
-        f'the classifiers need the `principles` extra ({error.name} is missing): pip install "rsa-jax[principles]"'
+        f"the classifiers need the `principles` extra ({error.name} is missing). "
+        'In a clone of rsa-jax, run: pip install ".[principles]"'
     ) from None
 
 load = Classifier.load

@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
-from fitting.files import PathLike, new_folder
+from fitting.files import PathLike, check_output_folder, new_folder
 from fitting.principles.checkpoints import PICTURE_FAMILIES, TEXT_FAMILIES, WEIGHTS, file_hash
 from fitting.principles.embedding import Embedder, PictureEmbedder, TextEmbedder
 from fitting.principles.featuring import Featurer, Head, Tops, logits
@@ -94,6 +94,7 @@ class Classifier:
                 "sha256": file_hash(source.folder / WEIGHTS),
                 "tuned_layers": len(top),
             }
+        check_output_folder(folder, overwrite=overwrite, marker=MANIFEST)
         with new_folder(folder, overwrite=overwrite, marker=MANIFEST, owned=FILES) as staged:
             (staged / TENSORS).write_bytes(safetensors.save({k: np.ascontiguousarray(v) for k, v in weights.items()}))
             manifest = {

@@ -5,20 +5,30 @@ from pathlib import Path
 import numpy as np
 
 from fitting.errors import suggestion
-from fitting.tables import Source, Table, find_label, read_table
-from fitting.tables.table import natural_order
+from fitting.tables import Source, Table, find_label, label_key, read_table
+from fitting.tables.labels import natural_order
 
 SHIPPED = {"eight": Path(__file__).with_name("eight_classes.csv")}
 
 
+def _classes(table: Table, column: str) -> list[str]:
+    """Classes are words, so letter case does not tell them apart. The commonest spelling wins."""
+    table.refuse(table.missing(column, ["none"]), column, lambda _: f"{column} is missing.")
+    table.refuse_unsure_letters(column)
+    spellings: dict[str, str] = {}
+    for cell in table.text(column).value_counts(sort=False).sort_values(ascending=False, kind="stable").index:
+        spellings.setdefault(label_key(cell), cell)
+    return sorted(spellings.values(), key=natural_order)
+
+
 def class_names(table: Table, merge: Source | None) -> dict[str, str]:
     """The class of each label, those of the mapping included. A label that the mapping leaves out is its own class."""
-    labels = table.levels("principle")
+    labels = _classes(table, "principle")
     if merge is None:
         return {label: label for label in labels}
     source = SHIPPED.get(merge, merge) if isinstance(merge, str) else merge
     mapping = read_table(source, ["principle", "merged"], name="the mapping")
-    old, new = mapping.levels("principle"), mapping.levels("merged")
+    old, new = _classes(mapping, "principle"), _classes(mapping, "merged")
     names: dict[str, str] = {}
     for row, (label, merged) in enumerate(
         zip(mapping.find("principle", old), mapping.find("merged", new), strict=True)

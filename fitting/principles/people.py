@@ -9,7 +9,7 @@ from fitting.errors import InputError
 from fitting.principles.scoring import TOP, accuracy, ranking
 from fitting.principles.stories import Stories
 from fitting.principles.training import Trainer
-from fitting.tables import Source, label_key, read_table
+from fitting.tables import Source, read_table
 
 PICKS = ("pick1", "pick2", "pick3")
 FOLDS = 5
@@ -24,9 +24,9 @@ class Rankings:
 def read_rankings(source: Source, stories: Stories) -> Rankings:
     table = read_table(source, ["id", PICKS[0]], name="the picks")
     ids = stories.table.map("id", str, object)
-    repeated = pd.Series([label_key(each) for each in ids]).duplicated().to_numpy()
+    repeated = pd.Series(ids).duplicated().to_numpy()
     stories.table.refuse(repeated, "id", lambda cell: f"the id {cell!r} is used twice, so picks cannot be matched.")
-    ranked = table.find("id", list(ids))
+    ranked = table.find("id", list(ids), ids=True)
     table.refuse(ranked < 0, "id", lambda cell: f"{stories.name} has no story with the id {cell!r}.")
     if stories.groups.min() == stories.groups.max():
         raise InputError(f"{stories.name}: every story is in one group, so none can be held out.")

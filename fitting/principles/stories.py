@@ -13,8 +13,7 @@ from fitting.principles.embedding import open_picture
 from fitting.principles.merging import class_names
 from fitting.principles.speakers import without_speakers
 from fitting.tables import Source, Table, label_key, read_table
-from fitting.tables.labels import MISSING, TRUTH
-from fitting.tables.table import natural_order
+from fitting.tables.labels import MISSING, TRUTH, natural_order
 
 FLAGS = ("violated", "upheld")
 MAX_CLASSES = 200
@@ -47,12 +46,12 @@ def read_stories(source: Source, speakers: Sequence[str], used: Collection[str],
     """Stories without labels. Pictures are checked only if `used`, and an input that no story has is left out."""
     table = read_table(source, ["description", *needs])
     if isinstance(source, pd.DataFrame) and len(table) < len(source):  # results must line up with the frame's rows
-        row = min(set(range(1, len(source) + 1)) - set(table.frame.index))
+        row = min(set(range(1, len(source) + 1)) - set(table.cells.index))
         raise InputError(f"{table.name}, row {row}: the description is empty.")
     table.refuse(table.missing("description"), "description", lambda _: "the description is empty.")
     inputs = {"description": table.map("description", str, object)}
     for column in ("quote", "image", "upheld"):
-        if table.has(column) and not (absent := table.missing(column)).all():
+        if table.has(column) and not (absent := table.map(column, lambda cell: label_key(cell) in MISSING, bool)).all():
             inputs[column] = np.where(absent, "", table.map(column, str, object))
     if "quote" in inputs:
         inputs["quote"] = np.array([without_speakers(quote, speakers) for quote in inputs["quote"]], object)

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
+from fitting.digits import decimals
 from fitting.errors import InputError, suggestion
-from fitting.files import PathLike, new_file
+from fitting.files import FIT_MARKER, PathLike, check_output_folder, new_file
+from fitting.outputs import check_output_file, holds
 from fitting.results.frames import decode_frame
-from fitting.results.migration import migrated
-from fitting.results.netcdf import groups_of
+from fitting.results.migration import migrated_run
+from fitting.results.netcdf import CHECKSUMS, groups_of, verify
 from fitting.results.result import FORMAT_VERSION, Result
 from fitting.results.tidy import element_names
+from fitting.tables.account import Dropped
 
 if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
     from fitting.results.stored_task import StoredTask
@@ -24,14 +27,16 @@ if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
 class Fit:
     """`tree` is for ArviZ, `summary` is tidy, and `run` records how the fit was made."""
 
-    def __init__(self, tree: xr.DataTree, study: "Study | None" = None) -> None:
-        self.tree, self._study = tree, study
-        self.run: dict[str, Any] = migrated(json.loads(tree.attrs["run"]))
+    def __init__(
+        self, tree: xr.DataTree, study: "Study | None" = None, *, folder: Path | None = None, trust_model: bool = False
+    ) -> None:
+        self.tree, self._study, self._folder, self._trust_model = tree, study, folder, trust_model
+        self.run: dict[str, Any] = migrated_run(json.loads(tree.attrs["run"]))
         self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
 
     @classmethod
-    def load(cls, folder: PathLike) -> "Fit":
-        """Runs no code of a user's model; `study` does."""
+    def load(cls, folder: PathLike, *, trust_model: bool = False) -> "Fit":
+        """Runs no code. `trust_model` lets `study` run the result's `model_source`, even if it is not on this disk."""
         path = Path(folder) / "posterior.nc"
         if not path.is_file():
             raise InputError(f"{folder}: not the folder of a fit: it has no posterior.nc.")
@@ -39,23 +44,43 @@ class Fit:
             with xr.open_datatree(path, engine="h5netcdf") as tree:
                 if (version := tree.attrs["format_version"]) > FORMAT_VERSION:
                     raise InputError(f"{path}: has format version {version}, which needs a newer rsa-jax.")
-                return cls(tree.load())
+                tree = tree.load()
+            if version >= 3 or CHECKSUMS in tree.attrs:
+                verify(groups_of(tree))
+                del tree.attrs[CHECKSUMS]
+            return cls(tree, folder=Path(folder), trust_model=trust_model)
         except InputError:
             raise
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(f"{path}: damaged, or not written by rsa-jax ({error}).") from None
+        except Exception:  # damage raises whatever it happens to
+            raise InputError(f"{path}: damaged, or not written by rsa-jax. Restore a copy, or fit again.") from None
 
     def save(self, folder: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
         """All the files or none. The report comes last, so that no fault in it can lose a fit."""
+        check_output_folder(folder, overwrite=overwrite, marker=FIT_MARKER)
         Result(groups_of(self.tree), self.summary, self.run).save(folder, overwrite=overwrite)
         if report:
-            self.write_report(Path(folder) / "report.html")
+            self.write_report(Path(folder) / "report.html", overwrite=True)
 
-    def write_report(self, path: PathLike) -> None:
+    def write_report(self, path: PathLike, *, overwrite: bool = False) -> None:
         from fitting.analysis.report import report
 
+        check_output_file(
+            path, (".html", ".htm"), overwrite=overwrite, is_own=holds('id="verdict"'), inputs=self.inputs
+        )
         with new_file(path) as staged:
             staged.write_text(report(self), encoding="utf-8")
+
+    @property
+    def inputs(self) -> list[str]:
+        """The files that it was fitted from, as far as it records them."""
+        named = [entry.get("file") for key in ("tasks", "tables") for entry in self.run["study"].get(key, {}).values()]
+        beside = [str(Path(self.run["study_file"]).parent / file) for file in named if file]
+        return [*self.run["inputs"], *beside]
+
+    @property
+    def model_source(self) -> str | None:
+        """The Python code of the study's own model."""
+        return self.tree["tables"].attrs["model_source"] or None
 
     @property
     def trusted(self) -> bool:
@@ -113,31 +138,23 @@ class Fit:
 
     @property
     def study(self) -> "Study":
-        """Rebuilt from the stored tables if need be, which runs the code of a user's own model."""
-        from fitting.study import Study
-        from fitting.study.parse import parse_study
+        """Rebuilt from the stored tables if need be, which runs `model_source`."""
+        from fitting.results.stored_study import stored_study
 
         if self._study is None:
-            stored = self.tree["tables"]
-            tables = {
-                name: decode_frame(stored[f"table_{at}"]) for at, name in enumerate(json.loads(stored.attrs["names"]))
-            }
-            spec = parse_study(json.loads(stored.attrs["study"]), self.run["study_file"])
-            self._study = Study(
-                spec, name=self.run["study_file"], tables=tables, source=stored.attrs["model_source"] or None
+            self._study = stored_study(
+                self.tree.children["tables"], self.run, self._folder, trust_model=self._trust_model
             )
         return self._study
 
     def __str__(self) -> str:
-        from fitting.study.prepare import Dropped
-
         rows = self.summary.assign(parameter=element_names(self.summary))
         large = self.summary.groupby("parameter")["mean"].transform("size") > 16
         table = rows.loc[~large | large.all(), ["parameter", "mean", "sd", "lower", "upper", "r_hat", "ess_bulk"]]
         text = (
             table.set_index("parameter")
             .rename_axis(None)
-            .to_string(float_format="{:.3f}".format, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80)
+            .to_string(float_format=decimals, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80)
         )
         omitted = ", ".join(self.summary["parameter"][large & ~large.all()].unique())
         dropped = [

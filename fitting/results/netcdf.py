@@ -5,6 +5,8 @@ is a dimension scale.
 """
 
 import io
+import json
+import zlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,8 +17,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _NO_COORDINATES = b"This is a netCDF dimension but not a netCDF variable.%10d"  # the format's own marker
-_UNTIMED = h5py.h5p.create(h5py.h5p.DATASET_CREATE)  # so that equal results are equal files
-_UNTIMED.set_obj_track_times(False)
+CHECKSUMS = "checksums"
+_FLETCHER_FROM_BYTES = 4096  # a chunk's index would dwarf a smaller array
 
 
 class Array(NamedTuple):
@@ -57,12 +59,36 @@ def groups_of(tree: "xr.DataTree") -> dict[str, Group]:
 def file_bytes(groups: Mapping[str, Group]) -> bytes:
     """Made in memory, because HDF5 cannot recover from a full disk."""
     memory = io.BytesIO()
-    with h5py.File(memory, "w", track_order=True) as file:
+    with h5py.File(memory, "w", libver=("v108", "v108"), track_order=True) as file:  # whose metadata has checksums
         for path, (arrays, attrs) in groups.items():
             group = file if path == "/" else file.create_group(path, track_order=True)
             group.attrs.update(attrs or {})
             _write(group, arrays)
+        file.attrs[CHECKSUMS] = json.dumps(_checksums(groups))
     return memory.getvalue()
+
+
+def _checksums(groups: Mapping[str, Group]) -> dict[str, int]:
+    """Of every array and attribute. HDF5's own, which any reader checks, leave out text."""
+    sums = {}
+    for path, (arrays, attrs) in groups.items():
+        prefix = path.strip("/")
+        for name, (dims, values, own) in arrays.items():
+            content = (
+                repr(values.tolist()).encode() if values.dtype.kind in "UO" else np.ascontiguousarray(values).tobytes()
+            )
+            sums[f"{prefix}/{name}"] = zlib.crc32(content, zlib.crc32(repr((dims, dict(own or {}))).encode()))
+        for name, value in (attrs or {}).items():
+            if name != CHECKSUMS:
+                sums[f"{prefix}@{name}"] = zlib.crc32(str(value).encode())
+    return sums
+
+
+def verify(groups: Mapping[str, Group]) -> None:
+    """Raises ValueError if anything that was written has changed. What another program has added is no damage."""
+    written = json.loads((groups["/"].attrs or {})[CHECKSUMS])
+    if not written.items() <= _checksums(groups).items():
+        raise ValueError("a checksum differs")
 
 
 def _write(group: h5py.Group, arrays: dict[str, Array]) -> None:
@@ -88,7 +114,12 @@ def _dataset(group: h5py.Group, name: str, array: Array) -> Any:
         values = values.astype(h5py.string_dtype())
     # By h5py's low-level calls, which take a third of the time.
     kind, space = h5py.h5t.py_create(values.dtype, logical=True), h5py.h5s.create_simple(values.shape)
-    dataset = h5py.h5d.create(group.id, name.encode(), kind, space, _UNTIMED)
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_obj_track_times(False)  # so that equal results are equal files
+    if values.dtype.kind != "O" and _FLETCHER_FROM_BYTES <= values.nbytes < 2**32 - 4:
+        layout.set_chunk(values.shape)
+        layout.set_fletcher32()
+    dataset = h5py.h5d.create(group.id, name.encode(), kind, space, layout)
     dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.asarray(values, order="C"))
     if attrs:
         h5py.Dataset(dataset).attrs.update(attrs)

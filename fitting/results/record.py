@@ -16,7 +16,7 @@ from fitting.results.result import FORMAT_VERSION
 from fitting.results.verdict import judge
 from fitting.study import Study
 from fitting.study.describe import equations, priors, task_lines
-from fitting.study.parse import document_of
+from fitting.study.export import trial_frame, without_ids
 
 
 def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
@@ -28,7 +28,9 @@ def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "name": inference.name,
         "study_file": study.name,
-        "study": document_of(study.spec),
+        "study": without_ids(study),
+        "inputs": list(dict.fromkeys(map(str, study.inputs))),
+        "model_file": str((study.folder / study.spec.model).absolute()) if study.source else None,
         "equations": equations(study),
         "priors": priors(study).to_dict("records"),
         "data": {name: _task(study, name) for name in study.trials},
@@ -60,12 +62,14 @@ def _versions() -> dict[str, str]:
 
 def _task(study: Study, name: str) -> dict[str, Any]:
     table = study.trials[name]
-    cells = pd.util.hash_pandas_object(table.frame.set_axis(range(table.frame.shape[1]), axis=1), index=False)
+    cells = pd.util.hash_pandas_object(trial_frame(study, name), index=False)
     return {
         "source": table.name,
         "sha256": hashlib.sha256(cells.to_numpy().tobytes()).hexdigest(),
         "trials": float(study.counted[name].counts.sum()),
-        "dropped": [each._asdict() for each in study.dropped[name]],
+        "rows_read": int(table.account.read.sum() + table.account.added.sum()),
+        "rows_fitted": len(table),
+        "dropped": [each._asdict() for each in table.account.dropped],
         "description": task_lines(study, name),
     }
 

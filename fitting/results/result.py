@@ -8,7 +8,7 @@ import pandas as pd
 from fitting.files import FIT_MARKER, PathLike, csv_text, new_folder
 from fitting.results.netcdf import Group, file_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILES = ("posterior.nc", "summary.csv", FIT_MARKER, "report.html")
 
 
@@ -18,7 +18,7 @@ class Result(NamedTuple):
     run: dict[str, Any]
 
     def save(self, folder: PathLike, *, overwrite: bool) -> None:
-        """All the files or none."""
+        """All the files or none, into a folder that the caller has checked."""
         netcdf, run = file_bytes(self.groups), json.dumps(self.run, indent=1, ensure_ascii=False)
         with new_folder(folder, overwrite=overwrite, marker=FIT_MARKER, owned=FILES) as staged:
             (staged / "posterior.nc").write_bytes(netcdf)

@@ -1,5 +1,6 @@
 """A study in words: its model, priors and counts."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,6 +8,13 @@ import pandas as pd
 
 from fitting.models.density import Variable
 from fitting.spec import as_list
+from fitting.study.lookups import with_keys_listed
+from fitting.study.notices import idle_keys, notices
+from fitting.study.people import count_people
+from fitting.study.rules import merges
+from fitting.tables import Table
+from fitting.tables.account import counted as amount
+from fitting.tables.labels import match
 
 if TYPE_CHECKING:
     from fitting.study.study import Study
@@ -43,19 +51,47 @@ def _prior(study: "Study", variable: Variable) -> str:
 def task_lines(study: "Study", name: str) -> list[str]:
     task, counted, table = study.tasks[name], study.counted[name], study.trials[name]
     given = ", ".join([*task.agent.given, *["the goal"] * task.agent.told]) or "nothing"
-    people = f" by {len(table.text('participant').cat.categories):,} people" if table.has("participant") else ""
+    people = f" by {amount(count_people(table), 'person', 'people')}" if count_people(table) else ""
     lines = [
         f"{task.agent.name}, given {given}, asks {task.agent.asks}; {task.response_name} response"
         + "; with lapses" * ("lapse" in task.reach)
         + "; calibration" * task.is_calibration,
-        f"{counted.counts.sum():,.10g} trials{people}, in {len(counted.cells):,} cells",
+        f"{counted.counts.sum():,.10g} trials{people}, in {amount(len(counted.cells), 'cell')}",
     ]
-    return [*lines, *map(str, study.dropped[name])]
+    return [*lines, *_account_lines(table)]
 
 
-def unused(study: "Study") -> list[str]:
-    absent = [name for name in study.spec.parameters if name not in study.layout.parameters]
-    return [f"No task can inform {name}, so it is left out." for name in absent if study.tasks]
+def _account_lines(table: Table) -> list[str]:
+    account = table.account
+    parts = f" from {len(account.parts):,} files or sheets" if len(account.parts) > 1 else ""
+    kept = [f"kept {amount(len(table), 'row')}"] if account.dropped else []
+    return [f"read {amount(account.read.sum(), 'row')}{parts}", *account.remarks, *map(str, account.dropped), *kept]
+
+
+def rows_of(table: Table) -> pd.DataFrame:
+    account = table.account
+    columns = {"read": account.read} | ({"added by wide": account.added} if account.added.any() else {})
+    for dropped, by_part in zip(account.dropped, account.dropped_from, strict=True):
+        columns[dropped.reason] = columns.get(dropped.reason, 0) + by_part
+    columns["fitted"] = np.bincount(table.part, minlength=len(account.parts))
+    return pd.DataFrame(columns, pd.Index([part or table.name for part in account.parts], name="source"))
+
+
+def _private_lines(study: "Study", table: Table, axes: Sequence[str]) -> list[str]:
+    """These may name people, so results do not keep them."""
+    structure, lines = study.structure, []
+    for factor in structure.factors.values():
+        if factor.table and structure.setup.tables[factor.table] is not table and all(map(table.has, factor.columns)):
+            table = with_keys_listed(table, structure.setup.tables[factor.table], factor.columns)
+    for axis in filter(table.has, axes):
+        cells, labels = table.spellings(axis), structure.axes[axis]
+        lines += merges(axis, cells, labels, match(cells, labels, thousands=table.dialect_of(axis).thousands))
+    lines = list(dict.fromkeys([*table.account.merges, *lines]))
+    if len(lines) > _COUNT_ROWS:
+        lines[_COUNT_ROWS:] = [f"and {len(lines) - _COUNT_ROWS:,} more spellings"]
+    if len(table.account.parts) > 1:
+        lines.append(rows_of(table).rename_axis(None).to_string(max_rows=_COUNT_ROWS))
+    return lines
 
 
 def _count_table(study: "Study", name: str) -> str:
@@ -76,10 +112,15 @@ def describe(study: "Study") -> str:
 
     lines = [f"Model: {study.spec.model}", *indented("\n".join(equations(study)))]
     if study.tasks:
-        table = priors(study)
-        widths = [table[column].str.len().max() for column in table]
+        rows = priors(study)
+        widths = [rows[column].str.len().max() for column in rows]
         lines += ["", f"Parameters ({study.model.dimension:,} free)"]
-        lines += indented("\n".join("  ".join(map(str.ljust, row, widths)) for row in table.to_numpy()))
-    for name in study.tasks:
-        lines += ["", f"Task {name}", *indented("\n".join([*task_lines(study, name), _count_table(study, name)]))]
-    return "\n".join([*lines, *(f"\n{notice}" for notice in unused(study))])
+        lines += indented("\n".join("  ".join(map(str.ljust, row, widths)) for row in rows.to_numpy()))
+    for name, table in study.structure.setup.tables.items():
+        own = [*_account_lines(table), *_private_lines(study, table, list(study.structure.axes))]
+        lines += ["", f"Table {name}", *indented("\n".join(own))]
+    for name, task in study.tasks.items():
+        own = [*task_lines(study, name), *_private_lines(study, study.trials[name], task.agent.axes)]
+        lines += ["", f"Task {name}", *indented("\n".join([*own, _count_table(study, name)]))]
+    remarks = [*map(str, notices(study)), *(text for text, is_a_notice in idle_keys(study) if not is_a_notice)]
+    return "\n".join([*lines, *(f"\n{remark}" for remark in remarks)])

@@ -9,12 +9,13 @@ import pandas as pd
 from fitting.errors import InputError
 from fitting.models.density import RESPONSE_STEP, TaskData, TaskModel
 from fitting.models.responses import MAX_POINTS, Response
-from fitting.study.prepare import trial_counts
+from fitting.study.rules import trial_counts
 from fitting.study.structure import Structure, Task
 from fitting.tables import Table
 
 _ALWAYS_DENSE = 256
 _ROWS_AT_ONCE = 10_000
+MAX_STATISTICS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,10 @@ def count_trials(
 
     dense = np.prod(shape) <= max(_ALWAYS_DENSE, 2 * len(distinct))
     cell_rows = distinct if dense else np.arange(len(distinct))
-    statistics = np.zeros((np.prod(shape) if dense else len(distinct), response.statistics(responses[:1]).shape[1]))
+    rows, terms = int(np.prod(shape)) if dense else len(distinct), response.statistics(responses[:1]).shape[1]
+    if rows * terms > MAX_STATISTICS:
+        raise InputError(f"{table.name}: {rows:,} cells × {terms:,} outcomes is past the limit of {MAX_STATISTICS:,}.")
+    statistics = np.zeros((rows, terms))
     for start in range(0, len(first_row), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         np.add.at(

@@ -1,48 +1,122 @@
-"""A study that needs no other file: its prepared tables, and a study file that reads them as they are."""
+"""A study that needs no other file, and holds nothing that its model does not read."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fitting.files import PathLike, csv_text, new_folder
-from fitting.spec import TableSpec
+from fitting.errors import InputError
+from fitting.files import PathLike, check_output_folder, csv_text, new_folder
+from fitting.models.registry import build_family
+from fitting.spec import StudySpec, TableSpec, without_reading
+from fitting.study.lookups import lookup_rows
 from fitting.study.parse import document_of
+from fitting.study.people import may_identify
+from fitting.study.rules import withheld
+from fitting.study.structure import Structure
 from fitting.study.study import Study
+from fitting.study.values import from_table
+from fitting.tables import Table, header_key
+from fitting.tables.labels import is_missing
 
 
-def _plain[T: TableSpec](spec: T, **others: Any) -> T:
-    return replace(spec, file=None, columns={}, recode={}, where={}, constants={}, skip_rows=0, **others)
+def text_frame(table: Table, columns: Iterable[str], labels: Mapping[str, Sequence[Any]]) -> pd.DataFrame:
+    """Missing cells are empty, so that any other is a label."""
+    cells = {}
+    for column in {header_key(column): column for column in columns}.values():
+        missing = table.missing(column, labels.get(column, []))
+        cells[column] = np.where(missing, "", table.text(column)) if missing.any() else table.text(column).array
+    return pd.DataFrame(cells)
 
 
-def trial_frame(study: Study, task: str) -> pd.DataFrame:
-    """Only the columns that the model reads, and those that say whose trial it is."""
-    table = study.trials[task]
-    optional = ["participant", *["trial"] * (study.tasks[task].response_name == "points")]
-    columns = [*filter(table.has, optional), *study.structure.columns(study.tasks[task]), *filter(table.has, ["count"])]
-    return pd.DataFrame({column: table.text(column).array for column in columns})
+def trial_frame(study: Study, name: str, others: Iterable[str] = ()) -> pd.DataFrame:
+    """Only the columns that the model reads, those that say whose trial it is, and `others`."""
+    table, task = study.trials[name], study.tasks[name]
+    optional = ["participant", *["trial"] * (task.response_name == "points")]
+    columns = [*filter(table.has, optional), *study.structure.columns(task), *filter(table.has, [*others, "count"])]
+    return text_frame(table, columns, {**study.structure.axes, "judgment": task.spec.scale or []})
 
 
-def _is_read_by_the_model(study: Study, table: str) -> bool:
-    """A lookup that is only joined has given the trials what they need, and may hold private columns besides."""
-    displays = study.structure.family.displays
-    named = [spec.table for spec in study.spec.parameters.values()]
-    named += [entry.get("table") for entry in study.spec.costs.values() if isinstance(entry, dict)]
-    return bool(study.source) or table in named or (displays is not None and table == displays.table)
+def lookup_frames(study: Study) -> dict[str, pd.DataFrame]:
+    """The columns that the model reads, found by watching it read. A lookup that is only joined has none.
+
+    A table of parameter values keeps only the rows that trials use, unless it is keyed as the displays are.
+    """
+    setup = study.structure.setup
+    if not setup.tables:
+        return {}
+    watched = {name: replace(table, used=set()) for name, table in setup.tables.items()}
+    family = build_family(replace(setup, tables=watched), study.source)
+    whole = {name for name, table in watched.items() if table.used}
+    structure = Structure(replace(setup, tables=watched), family)
+    for parameter in (name for name, entry in study.spec.parameters.items() if entry.table):
+        with suppress(InputError):  # no task reaches it, or it would have been refused before
+            from_table(structure, parameter)
+
+    frames = {}
+    for name, table in watched.items():
+        if used := set(table.used or ()):
+            columns = [header for header in table.headers if header in used]
+            columns += [column for column in setup.on(name) if header_key(column) not in map(header_key, columns)]
+            keyed = [factor.columns for factor in structure.factors.values() if factor.table == name]
+            as_displays = family.displays and keyed == [tuple(setup.on(family.displays.table))]
+            rows = table if name in whole or as_displays or not keyed else _rows_in_use(study, table, keyed[0])
+            frames[name] = pd.DataFrame({each: text_frame(rows, [each], structure.axes)[each] for each in columns})
+    return frames
+
+
+def _rows_in_use(study: Study, lookup: Table, on: Sequence[str]) -> Table:
+    used = []
+    for trials in study.trials.values():
+        if all(map(trials.has, on)):
+            with suppress(InputError):  # a task that does not use the lookup
+                used.append(lookup_rows(trials, lookup, on))
+    return lookup.rows(np.isin(lookup.keys(on)[1], np.concatenate(used) if used else [0]))
+
+
+def plain_spec(study: Study, lookups: Iterable[str]) -> StudySpec:
+    """For tables that are already prepared."""
+    return replace(
+        study.spec,
+        tasks={name: without_reading(task) for name, task in study.spec.tasks.items()},
+        tables={name: without_reading(study.spec.tables[name]) for name in lookups},
+    )
 
 
 def self_contained(study: Study) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    kept = [name for name in study.spec.tables if _is_read_by_the_model(study, name)]
-    spec = replace(
-        study.spec,
-        tasks={name: _plain(task, exclude=[], wide=None) for name, task in study.spec.tasks.items()},
-        tables={name: _plain(study.spec.tables[name]) for name in kept},
-        variants={},
-    )
-    tables = {name: study.structure.setup.tables[name].frame.reset_index(drop=True) for name in kept}
-    return document_of(spec), tables | {name: trial_frame(study, name) for name in study.tasks}
+    lookups = lookup_frames(study)
+    document = document_of(replace(plain_spec(study, lookups), variants={}))
+    return document, lookups | {name: trial_frame(study, name) for name in study.tasks}
+
+
+def without_ids(study: Study) -> dict[str, Any]:
+    """The study file, less any value in its rules that could identify someone."""
+    tables = {**study.structure.setup.tables, **study.trials}
+    specs: dict[str, TableSpec] = {**study.spec.tables, **study.spec.tasks}
+
+    def entry_without_ids(name: str, entry: dict[str, Any]) -> dict[str, Any]:
+        def shown(column: str, values: Any) -> Any:
+            private = may_identify(tables[name], specs[name], column)
+            return withheld(list(values) if isinstance(values, dict) else values) if private else values
+
+        entry = dict(entry)
+        for key in entry.keys() & {"where", "recode"}:
+            entry[key] = {column: shown(column, values) for column, values in entry[key].items()}
+        if "exclude" in entry:
+            entry["exclude"] = [
+                rule | {"equals": shown(rule["column"], rule["equals"])} if "equals" in rule else rule
+                for rule in entry["exclude"]
+            ]
+        return entry
+
+    document = document_of(replace(study.spec, variants={}))
+    for section in document.keys() & {"tasks", "tables"}:
+        document[section] = {name: entry_without_ids(name, entry) for name, entry in document[section].items()}
+    return document
 
 
 def save_study(study: Study, folder: PathLike, *, overwrite: bool, others: Mapping[str, str]) -> None:
@@ -55,10 +129,18 @@ def save_study(study: Study, folder: PathLike, *, overwrite: bool, others: Mappi
         stem = re.sub(r"[^a-z0-9_-]+", "_", name.lower())[:60]
         file = f"{stem}_{len(files)}.csv" if f"{stem}.csv" in files else f"{stem}.csv"
         files[file] = csv_text(frame)
-        document["tasks" if name in study.tasks else "tables"][name]["file"] = file
+        entry = document["tasks" if name in study.tasks else "tables"][name]
+        entry["file"] = file
+        if "count" in frame:
+            entry["columns"] = {"count": "count"}
+        for column, cells in frame.items():
+            if words := {cell: cell for cell in cells.unique() if cell and is_missing(cell)}:
+                entry.setdefault("recode", {})[column] = words
     if study.source:
         document["model"], files["model.py"] = "model.py", study.source
     # The marker is a file of ours, so that a folder with the user's own study.toml is never taken for a result.
-    with new_folder(folder, overwrite=overwrite, marker=next(iter(others))) as staged:
+    marker = next(iter(others))
+    check_output_folder(folder, overwrite=overwrite, marker=marker, inputs=study.inputs)
+    with new_folder(folder, overwrite=overwrite, marker=marker) as staged:
         for file, text in (files | {"study.toml": tomli_w.dumps(document)}).items():
             (staged / file).write_text(text, encoding="utf-8")

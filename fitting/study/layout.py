@@ -9,15 +9,17 @@ import numpy as np
 from fitting.errors import InputError, suggestion
 from fitting.models.density import Site, Variable
 from fitting.models.family import Range
-from fitting.models.priors import parse_prior
+from fitting.models.priors import Prior, parse_prior
 from fitting.spec import as_list
 from fitting.study.structure import Structure
-from fitting.study.values import from_table, in_range, written
+from fitting.study.values import MAX_TABLE_VALUES, from_table, in_range, written
 from fitting.tables import find_label
-from fitting.tables.table import as_number
+from fitting.tables.labels import as_number
 
 MAX_POOLED_PARAMETERS = 2_000
 MAX_PARAMETERS = 50_000
+SD_PRIOR = "HalfNormal(1)"
+LARGE_PREDICTOR = 100  # past this, a slope near 1 would overflow
 
 
 class Layout:
@@ -33,14 +35,14 @@ class Layout:
         for name in self.parameters:
             self._add_parameter(name)
             for column in as_list(structure.spec_of(name).predictors):
-                self.constants[f"{column} values"] = np.array(list(map(as_number, levels[column])))
-                self._add_free(f"{name}_slope_{column}", name, "slope_prior", "real")
+                self._add_slope(name, column)
         self.pooled_size = self.size
         self._refuse_past(MAX_POOLED_PARAMETERS, "parameters, not counting participant and item effects")
         for name in self.parameters:
             for column in as_list(structure.spec_of(name).varies):
-                self._add_free(f"{name}_sd_{column}", name, "sd_prior", "positive")
-                self._add_free(f"{name}_z_{column}", name, "", "real", column)
+                sd_prior = self._prior(name, "sd_prior", SD_PRIOR, "positive")
+                self._add_free(f"{name}_sd_{column}", name, sd_prior)
+                self._add_free(f"{name}_z_{column}", name, parse_prior("Normal(0, 1)", "real"), column)
         self._refuse_past(MAX_PARAMETERS, "parameters")
 
     @property
@@ -65,18 +67,33 @@ class Layout:
         except ValueError as error:
             raise self.structure.setup.error(f"parameters.{key}", str(error)) from None
 
-    def _add_free(self, name: str, parameter: str, prior_key: str, range_: Range, *factors: str) -> None:
+    def _prior(self, parameter: str, key: str, default: str, range_: Range) -> Prior:
+        with self._at_key(f"{parameter}.{key}"):
+            return parse_prior(getattr(self.structure.spec_of(parameter), key) or default, range_)
+
+    def _add_slope(self, parameter: str, column: str) -> None:
+        """A large predictor's slope is sampled in units of the predictor's power of ten."""
+        values = self.constants[f"{column} values"] = np.array(list(map(as_number, self.levels[column])))
+        largest = np.abs(values).max(initial=0)
+        unit = float(f"1e-{int(np.log10(largest))}") if largest > LARGE_PREDICTOR else 1.0
+        prior = self._prior(parameter, "slope_prior", f"Normal(0, {unit})", "real")
+        self._add_free(f"{parameter}_slope_{column}", parameter, prior, unit=unit)
+
+    def _add_free(self, name: str, parameter: str, prior: Prior, *factors: str, unit: float = 1.0) -> None:
         dims = self.dims[name] = (*factors, *self.structure.parameters[parameter].dims)
         shape = tuple(len(self.labels(dim)) for dim in dims)
-        with self._at_key(f"{parameter}.{prior_key}"):
-            prior = parse_prior(getattr(self.structure.spec_of(parameter), prior_key, "Normal(0, 1)"), range_)
-        self.variables.append(Variable(name, Site(name, shape, prior), shape, len(factors), is_effect=bool(factors)))
+        site = Site(name, shape, prior, unit)
+        self.variables.append(Variable(name, site, shape, len(factors), is_effect=bool(factors)))
 
     def _add_parameter(self, name: str) -> None:
         spec, declared = self.structure.spec_of(name), self.structure.parameters[name]
         by = tuple(as_list(spec.by))
         dims = self.dims[name] = by + declared.dims
         shape = tuple(len(self.labels(dim)) for dim in dims)
+        if np.prod(shape, dtype=float) > MAX_TABLE_VALUES:
+            raise self.structure.setup.error(
+                f"parameters.{name}", f"has more than the limit of {MAX_TABLE_VALUES:,} values."
+            )
         with self._at_key(name):
             if (fixed := self._fixed_value(name)) is not None:
                 self.constants[name] = fixed.reshape((-1,) * bool(by) + fixed.shape[len(by) :])

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from fitting.errors import InputError, suggestion
 from fitting.spec import Exclusion, LookupSpec, ParameterSpec, StudySpec, TaskSpec, parameter_name
-from fitting.tables.reader import decode
+from fitting.tables import header_key
+from fitting.tables.delimited import decode
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -19,7 +20,7 @@ _SECTIONS = {"tasks": TaskSpec, "tables": LookupSpec, "parameters": ParameterSpe
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode(path.read_bytes(), str(path)).getvalue())
+        return tomllib.loads(decode(path.read_bytes(), str(path))[0])
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     except tomllib.TOMLDecodeError as error:
@@ -65,7 +66,37 @@ def parse_study(document: Mapping[str, Any], name: str) -> StudySpec:
     if isinstance(parameters, Mapping):
         spelt_out = {parameter_name(key): _spelt_out(entry) for key, entry in parameters.items()}
         document = {**document, "parameters": spelt_out}
-    return parse(StudySpec, document, name)
+    spec = parse(StudySpec, document, name)
+    _refuse_truths(document, name)
+    return dataclasses.replace(spec, parameters=_spelt_alike(spec.parameters))
+
+
+def _refuse_truths(document: Mapping[str, Any], name: str) -> None:
+    """Pydantic would take `true` for 1."""
+    numbers = [("phi_grid", each) for each in document.get("phi_grid") or []]
+    for section in ("tasks", "tables"):
+        for key, entry in document.get(section, {}).items():
+            numbers.append((f"{section}.{key}.skip_rows", entry.get("skip_rows")))
+            for rule in entry.get("exclude", []):
+                numbers += [(f"{section}.{key}.exclude.{test}", rule[test]) for test in rule if test != "equals"]
+    for key, value in numbers:
+        if isinstance(value, bool):
+            raise InputError(f"{name}: {key}: should be a number, not {str(value).lower()}.")
+
+
+def _spelt_alike(parameters: dict[str, ParameterSpec]) -> dict[str, ParameterSpec]:
+    """A column is one factor, however its name is spelt."""
+    spellings: dict[str, str] = {}
+
+    def first(names: str | list[str]) -> Any:
+        return spellings.setdefault(header_key(names), names) if isinstance(names, str) else list(map(first, names))
+
+    return {
+        name: dataclasses.replace(
+            entry, by=first(entry.by), varies=first(entry.varies), predictors=first(entry.predictors)
+        )
+        for name, entry in parameters.items()
+    }
 
 
 def _spelt_out(entry: Any) -> Any:

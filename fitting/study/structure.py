@@ -65,7 +65,7 @@ class Task:
 
 
 def is_calibration(task: TaskSpec) -> bool:
-    return task.role == "calibration" if task.role else task.agent in ("semantics", "prior")
+    return task.role == "calibration" if task.role else task.has_agent("semantics", "prior")
 
 
 class Structure:
@@ -99,6 +99,11 @@ class Structure:
 
     def spec_of(self, parameter: str) -> ParameterSpec:
         return self.setup.spec.parameters.get(parameter, ParameterSpec())
+
+    def lookup_keys(self, parameter: str) -> list[str]:
+        """The columns that choose a parameter's value from its table."""
+        dims = set(map(header_key, self.parameters[parameter].dims))
+        return [key for key in self.setup.on(self.spec_of(parameter).table or "") if header_key(key) not in dims]
 
     def slots(self, axis: str) -> np.ndarray | None:
         return self.family.displays.slots.get(axis) if self.family.displays else None
@@ -148,7 +153,7 @@ class Structure:
         self._sources[name] = tuple(self._column_factor(column, f"{key}.by") for column in by)
         if spec.table:
             self.setup.table(spec.table, f"{key}.table")
-            columns = [column for column in self.setup.on(spec.table) if column not in declared.dims]
+            columns = self.lookup_keys(name)
             self._sources[name] = (self._lookup_factor(spec.table, columns),) if columns else ()
         elif spec.column:
             self._sources[name] = (self._column_factor(spec.column, f"{key}.column"),)
@@ -166,11 +171,11 @@ class Structure:
         if not named:
             names = dict.fromkeys(agent.name for agent in self.family.agents)
             raise self.setup.error(f"{key}.agent", f"unknown agent {task.agent!r}. {suggestion(task.agent, names)}")
-        fitting = [agent for agent in named if task.asks in (None, agent.asks)]
+        fitting = [agent for agent in named if task.asks is None or task.asks.lower() == agent.asks.lower()]
         if task.given is not None:
-            axes = {*(axis for agent in named for axis in agent.given)}
-            given = set(as_list(task.given))
-            fitting = [agent for agent in fitting if set(agent.given) == given & axes]
+            axes = {axis.lower() for agent in named for axis in agent.given}
+            given = {column.lower() for column in as_list(task.given)}
+            fitting = [agent for agent in fitting if {axis.lower() for axis in agent.given} == given & axes]
             fitting = [agent for agent in fitting if agent.told == bool(given - axes)] or fitting
         if not fitting:
             forms = dict.fromkeys(f"given {[*each.given, *['goal'] * each.told]} asks {each.asks!r}" for each in named)
@@ -241,7 +246,7 @@ class Structure:
 
     def check_told(self, spec: TaskSpec, agent: Agent, factors: list[str], reach: list[str], key: str) -> None:
         for told in as_list(spec.given or []):
-            if told not in [*agent.axes, *factors, *self.parameters.keys() & reach]:
+            if header_key(told) not in map(header_key, [*agent.axes, *factors, *self.parameters.keys() & reach]):
                 raise self.setup.error(
                     f"{key}.given",
                     f"{agent.name} is told {told!r}, but none of its parameters differs by it, "

@@ -17,20 +17,30 @@ from fitting.files import PathLike
 from fitting.models import Setup
 from fitting.models.density import PHI_NODES, Data, Model
 from fitting.models.registry import build_family, model_source
-from fitting.spec import StudySpec, TableSpec, as_list
-from fitting.study.describe import describe
+from fitting.spec import StudySpec, TableSpec, without_reading
+from fitting.study.describe import describe, rows_of
 from fitting.study.encode import Counted, count_trials
 from fitting.study.factors import find_levels, level_codes, with_own_participants
 from fitting.study.layout import Layout
+from fitting.study.lookups import read_lookup, with_lookups
+from fitting.study.mistakes import refuse_idle_keys
 from fitting.study.parse import document_of, merged, parse_study, read_toml
-from fitting.study.prepare import Dropped, Filter, read_as_named, with_lookups
+from fitting.study.people import id_at_two_sites, is_participant
+from fitting.study.prepare import Origin, Prepared, needs_of, prepared_trials, recipe_of
 from fitting.study.probe import needs_probe, probe
 from fitting.study.structure import Structure, Task
 from fitting.tables import Source, Table
+from fitting.tables.reader import from_frame
+
+_OF_A_FILE = ("file", "sheet", "encoding", "skip_rows", "wide", "exclude")
 
 
 class Study:
-    """Checked when it is made. `tables` stands in for files, by the name of a task or lookup."""
+    """A model bound to prepared trials, and checked when it is made.
+
+    `tables` stands in for files, by the name of a task or lookup. What an `earlier` study has prepared in the same
+    way is not read again.
+    """
 
     def __init__(
         self,
@@ -38,24 +48,21 @@ class Study:
         *,
         name: str = "study",
         folder: PathLike = ".",
-        tables: Mapping[str, Source] | None = None,
+        tables: Mapping[str, Origin] | None = None,
         source: str | None = None,
+        earlier: "Study | None" = None,
     ) -> None:
-        self.spec, self.name, self.folder, self._given = spec, name, Path(folder), dict(tables or {})
-        for key in self._given.keys() - {*spec.tasks, *spec.tables}:
-            raise InputError(f"{name}: no task or table {key!r}. {suggestion(key, [*spec.tasks, *spec.tables])}")
-        for key in spec.tasks.keys() & spec.tables.keys():
-            raise InputError(f"{name}: {key!r} names both a task and a table.")
-        lookups = {}
-        for key, lookup in spec.tables.items():
-            kept = Filter(self._read(f"tables.{key}", lookup, [*as_list(lookup.on), *lookup.where]))
-            kept.where(lookup)
-            lookups[key] = kept.table
-        setup = Setup(spec, name, lookups)
+        self.spec, self.name, self.folder = spec, name, Path(folder)
+        self._origins = self._given(tables or {})
+        refuse_idle_keys(spec, name)
+        setup = Setup(spec, name, {key: self._lookup(key, earlier) for key in spec.tables})
         self.source = source or model_source(setup, self.folder)
         self.structure = Structure(setup, build_family(setup, self.source))
-        self.dropped: dict[str, list[Dropped]] = {}
-        self._count({key: self._trials(task) for key, task in self.tasks.items()})
+        self._count({key: self._trials(task, earlier) for key, task in self.tasks.items()})
+        for key, table in {**setup.tables, **self.trials}.items():
+            if isinstance(self._origins.get(key), Prepared):
+                self._origins[key] = Prepared(table)
+        self.inputs: list[Path] = [*self._files(), *(earlier.inputs if earlier else [])]
         if self.tasks and needs_probe(self):
             probe(self)
 
@@ -65,9 +72,10 @@ class Study:
     ) -> "Study":
         """Read a study file. `overrides` change its keys, as a variant does."""
         path, name = Path(path), os.path.normpath(path)
-        return cls(
-            parse_study(merged(read_toml(path), overrides or {}), name), name=name, folder=path.parent, tables=tables
-        )
+        spec = parse_study(merged(read_toml(path), overrides or {}), name)
+        study = cls(spec, name=name, folder=path.parent, tables=tables)
+        study.inputs.append(path.absolute())
+        return study
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> "Study":
@@ -115,31 +123,43 @@ class Study:
         vars(other).update(vars(self))
         return other
 
-    def require_something_to_fit(self) -> None:
+    def require_fittable(self) -> None:
         if not self.tasks:
             raise InputError(
                 f"{self.name}: tasks: there is no task to fit. Add a [tasks.NAME] with `agent` and `file`."
             )
         if not self.layout.pooled_size:
             raise InputError(f"{self.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
+        for name, task in self.tasks.items():
+            if any(map(is_participant, task.factors)) and (notice := id_at_two_sites(self.trials[name], task.spec)):
+                raise InputError(f"{self.name}: tasks.{name}: {notice}")
 
     def variant(self, /, **overrides: Any) -> "Study":
-        """The study with some keys changed."""
-        spec = parse_study(merged(document_of(replace(self.spec, variants={})), overrides), self.name)
+        """The study with some keys changed. It keeps these trials, whether real or simulated, unless given a `file`."""
+        spec = self._changed(overrides)
+        entries: dict[str, TableSpec] = {**spec.tables, **spec.tasks}
+        renewed = {key for key, entry in _entries_in(overrides).items() if "file" in entry}
+        origins = {key: origin for key, origin in self._origins.items() if key in entries and key not in renewed}
         source = self.source if spec.model == self.spec.model else None
-        return Study(spec, name=self.name, folder=self.folder, tables=self._given, source=source)
+        return Study(spec, name=self.name, folder=self.folder, tables=origins, source=source, earlier=self)
 
     def named_variant(self, name: str) -> "Study":
         if name not in self.spec.variants:
             raise InputError(f"{self.name}: no variant {name!r}. {suggestion(name, self.spec.variants)}")
+        overrides = copy.deepcopy(self.spec.variants[name])
+        for key, entry in _entries_in(overrides).items():
+            if isinstance(self._origins.get(key), Prepared):  # these keys speak of a file that has been replaced
+                for each in _OF_A_FILE:
+                    entry.pop(each, None)
         try:
-            return self.variant(**self.spec.variants[name])
+            return self.variant(**overrides)
         except InputError as error:
             raise InputError(f"{error} (In variants.{name}.)") from None
 
     def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> "Study":
         """The same model, on other prepared trials for some tasks."""
         other = copy.copy(self)
+        other._origins = self._origins | {name: Prepared(table) for name, table in trials.items()}
         other._count(self.trials | dict(trials), self.layout.levels if same_levels else None, like=self)
         return other
 
@@ -172,6 +192,10 @@ class Study:
             frame["judgment"] = table.text("judgment").to_numpy()[counted.first_row]
         return frame.assign(count=counted.counts)[counted.counts > 0].reset_index(drop=True)
 
+    def rows(self, task: str) -> pd.DataFrame:
+        """For each of a task's files and sheets, the rows read, dropped for each reason, and fitted."""
+        return rows_of(self.trials[task])
+
     def fingerprint(self) -> str:
         """Changes with anything that could change the posterior."""
         digest = hashlib.sha256(
@@ -183,30 +207,65 @@ class Study:
             digest.update(counted.responses.tobytes())
         return digest.hexdigest()
 
-    def _read(self, key: str, spec: TableSpec, columns: list[str], response: str = "") -> Table:
-        source = self._given.get(key.partition(".")[2], self.folder / spec.file if spec.file else None)
-        if source is None:
-            raise InputError(f"{self.name}: {key}.file: this key is required.")
-        if spec.skip_rows < 0:
-            raise InputError(f"{self.name}: {key}.skip_rows: should not be negative.")
-        return read_as_named(source, spec, columns, f"{self.name}: {key}", response)
+    def _given(self, tables: Mapping[str, Origin]) -> dict[str, Origin]:
+        known = [*self.spec.tasks, *self.spec.tables]
+        for key in tables.keys() - set(known):
+            raise InputError(f"{self.name}: no task or table {key!r}. {suggestion(key, known)}")
+        for key in self.spec.tasks.keys() & self.spec.tables.keys():
+            raise InputError(f"{self.name}: {key!r} names both a task and a table.")
+        return {
+            key: from_frame(each, f"{self.name}: {self._key(key)}") if isinstance(each, pd.DataFrame) else each
+            for key, each in tables.items()
+        }
 
-    def _trials(self, task: Task) -> Table:
-        setup, columns = self.structure.setup, self.structure.columns(task)
-        tested = [*task.spec.where, *(rule.column for rule in task.spec.exclude if rule.column)]
-        elsewhere = {column for column in columns + tested if any(each.has(column) for each in setup.tables.values())}
-        own = [column for column in columns + tested if column not in {*elsewhere, "task"} - {task.response_column}]
-        table = self._read(f"tasks.{task.name}", task.spec, own, task.response_column)
-        if "task" in columns and not table.has("task"):
+    def _key(self, name: str) -> str:
+        return f"tasks.{name}" if name in self.spec.tasks else f"tables.{name}"
+
+    def _origin(self, name: str) -> Origin:
+        if name in self._origins:
+            return self._origins[name]
+        if not (file := {**self.spec.tables, **self.spec.tasks}[name].file):
+            raise InputError(f"{self.name}: {self._key(name)}.file: this key is required.")
+        return self.folder / file
+
+    def _files(self) -> list[Path]:
+        origins = [self._origin(name) for name in [*self.spec.tasks, *self.spec.tables]]
+        paths = [Path(each) for each in origins if isinstance(each, str | os.PathLike)]
+        return [path.absolute() for path in [*paths, *([self.folder / self.spec.model] if self.source else [])]]
+
+    def _changed(self, overrides: Mapping[str, Any]) -> StudySpec:
+        """Keys that have already shaped a prepared table must not shape it again."""
+
+        def current[T: TableSpec](entries: dict[str, T]) -> dict[str, T]:
+            prepared = {key for key, origin in self._origins.items() if isinstance(origin, Prepared)}
+            return {key: without_reading(entry) if key in prepared else entry for key, entry in entries.items()}
+
+        spec = replace(self.spec, tasks=current(self.spec.tasks), tables=current(self.spec.tables), variants={})
+        return parse_study(merged(document_of(spec), overrides), self.name)
+
+    def _lookup(self, name: str, earlier: "Study | None") -> Table:
+        spec, origin = self.spec.tables[name], self._origin(name)
+        if earlier and earlier.spec.tables.get(name) == spec and earlier._origins.get(name) is self._origins.get(name):
+            return earlier.structure.setup.tables[name]
+        source = origin.table if isinstance(origin, Prepared) else origin
+        return read_lookup(source, spec, self.spec, f"{self.name}: tables.{name}")
+
+    def _trials(self, task: Task, earlier: "Study | None") -> Table:
+        structure, needs = self.structure, needs_of(self.structure, task)
+        if (
+            earlier
+            and task.name in earlier.tasks
+            and earlier._origins.get(task.name) is self._origins.get(task.name)
+            and recipe_of(earlier.structure, earlier.tasks[task.name]) == recipe_of(structure, task)
+            and all(map(earlier.trials[task.name].has, needs.columns))
+        ):
+            table = earlier.trials[task.name]
+        else:
+            table = prepared_trials(self._origin(task.name), task, needs, structure.setup)
+        columns = structure.columns(task)
+        if "task" in map(str.lower, columns) and not table.has("task"):
             table = table.with_constant("task", task.name)
-        kept = Filter(with_lookups(table, tested, setup))
-        kept.where(task.spec)
-        kept.exclude(task.spec, f"{self.name}: tasks.{task.name}.exclude")
-        labels = self.structure.axes.get(task.response_column, task.spec.scale or [])
-        if (unanswered := kept.table.missing(task.response_column, labels)).any():
-            kept.drop(unanswered, "no response")
-        self.dropped[task.name] = kept.dropped
-        return with_lookups(kept.table, columns, setup)
+        return with_lookups(table, columns, structure.setup)
 
     def _layout(self, levels: Mapping[str, list[str]]) -> Layout:
         return Layout(self.structure, {name for task in self.tasks.values() for name in task.reach}, levels)
@@ -238,3 +297,9 @@ class Study:
         self.data = Data(layout.constants, layout.fills, tuple(each.data for each in self.counted.values()))
         if any("quadrature" in task.reach for task in self.tasks.values()):
             self.data = self.data.with_phi_nodes(PHI_NODES)
+
+
+def _entries_in(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """What overrides say of each task and lookup. Parsing refuses any that are malformed."""
+    sections = [overrides[key] for key in ("tasks", "tables") if isinstance(overrides.get(key), Mapping)]
+    return {name: entry for section in sections for name, entry in section.items() if isinstance(entry, Mapping)}

@@ -157,3 +157,23 @@ def test_a_result_is_small_keeps_its_effective_draws_and_serves_every_analysis(t
     compact, whole = (fitting.loo(each) for each in (first, fitting.fit(first.study, progress=False)))
     assert compact["elpd"] @ compact["count"] == pytest.approx(whole["elpd"] @ whole["count"], abs=1)
     assert "converged" in fitting.report(first)
+
+
+def test_a_rerun_redoes_what_is_damaged_or_gone_and_writes_reports(study_file, tmp_path):
+    out, options = tmp_path / "out", {"each": "site", "progress": False, "draws": 30}
+    folders = [out / each for each in fitting.fit_batch(study_file, out, **options).fits["folder"]]
+    expected = draws(out)
+    content = bytearray((folders[0] / "posterior.nc").read_bytes())
+    content[content.index(expected[min(SITES)]["alpha"].to_numpy().tobytes())] ^= 1
+    (folders[0] / "posterior.nc").write_bytes(content)
+    (folders[1] / "posterior.nc").unlink()
+    (folders[2] / "summary.csv").write_text("")
+    (folders[3] / "run.json").write_text("{")
+    (out / ".checksums" / folders[4].name).unlink()
+    untouched = [(each / "posterior.nc").stat().st_mtime_ns for each in folders[4:]]
+    assert fitting.gather(out).fits["status"].tolist() == ["error"] * 4 + ["failed"] * 2
+    assert set(fitting.fit_batch(study_file, out, **options).fits["status"]) == {"failed"}
+    assert all(each.equals(expected[name]) for name, each in draws(out).items())
+    fitting.fit_batch(study_file, out, report=True, shard=(6, 6), **options)
+    assert (folders[5] / "report.html").exists()
+    assert [(each / "posterior.nc").stat().st_mtime_ns for each in folders[4:]] == untouched

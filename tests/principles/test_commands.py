@@ -23,7 +23,7 @@ def test_train_predict_and_evaluate(tmp_path):
 
     assert run("predict", saved, table, "--out", out).exit_code == 0
     assert list(pd.read_csv(out)) == ["id", "description", "top1", "top2", "top3", *CLASSES]
-    assert "table of stories itself" in str(run("predict", saved, table, "--out", table).exception)
+    assert "is an input" in str(run("predict", saved, table, "--out", table).exception)
 
     pd.DataFrame({"id": ["s0", "s1"], "pick1": "sharing"}).to_csv(tmp_path / "picks.csv")
     result = run("evaluate", table, "--out", tmp_path / "scores", "--people", tmp_path / "picks.csv", *options)
@@ -43,4 +43,4 @@ def test_flax_is_imported_only_by_the_classifiers():
 
 def test_without_the_extra_the_message_says_how_to_install_it():
     result = python("import sys; sys.modules['tokenizers'] = None; import fitting.principles")
-    assert 'pip install "rsa-jax[principles]"' in result.stderr
+    assert 'pip install ".[principles]"' in result.stderr

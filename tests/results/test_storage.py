@@ -36,7 +36,7 @@ def test_columns_that_the_model_does_not_read_are_not_stored(feedback, tmp_path)
     assert Fit.load(tmp_path / "fit").study.model == study.model
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_format_version_opens_whole(version):
     folder = FIXTURES / f"format_{version}"
     fit = Fit.load(folder)
@@ -83,3 +83,12 @@ def test_damaged_and_newer_results_are_named(feedback_fit, tmp_path):
     newer.to_netcdf(tmp_path / "posterior.nc", engine="h5netcdf")
     with pytest.raises(InputError, match="newer rsa-jax"):
         Fit.load(tmp_path)
+
+
+def test_a_result_of_version_1_gives_the_counts_that_were_fitted_although_its_cells_now_read_otherwise():
+    folder = FIXTURES / "format_1_spellings"
+    fit = Fit.load(folder)
+    counted = pd.read_csv(folder / "counts.csv", dtype={"participant": str}, keep_default_na=False)
+    pd.testing.assert_frame_equal(fit.study.counts("t"), counted, check_dtype=False)
+    assert {each.name for each in fit.study.pooled().model.variables} <= set(fit.tree["posterior"].data_vars)
+    assert len(fitting.predict(fit, "L1")) == 8

@@ -53,7 +53,7 @@ def survey(tmp_path):
 def test_a_survey_with_a_column_a_question(survey, expected, tmp_path):
     read = study(**survey)
     pd.testing.assert_frame_equal(read.counts("said"), expected)
-    assert read.dropped["said"][-1] == ("no response", 1, 0)
+    assert read.trials["said"].account.dropped[-1] == ("no response", 1, 0)
     fitting.simulate(read).save(tmp_path / "simulated")
     assert fitting.Study.load(tmp_path / "simulated/study.toml").counts("said")["count"].sum() == len(TRIALS)
 
@@ -92,5 +92,6 @@ def test_a_file_for_each_person(tmp_path, expected, suffix):
     with pytest.raises(InputError, match=rf"row \d of p1\.{suffix}: unknown utterance"):
         study(**task)
     (tmp_path / f"p3.{suffix}").write_text('[{"rt": 1}]' if suffix == "json" else "rt\n1\n")
-    with pytest.raises(InputError, match=rf"p3\.{suffix}: no column 'response'"):
-        study(**task)
+    with_dropout = study(**task, recode={"response": {"0": "bad", "1": "good"}})
+    assert f"'response' is absent from 1 file, and taken as empty there. See 'p3.{suffix}'" in str(with_dropout)
+    assert with_dropout.rows("said").to_numpy().tolist() == [[4, 1, 3], [5, 1, 4], [1, 1, 0]]

@@ -72,9 +72,9 @@ def test_rows_in_any_order_make_the_same_study(yoon):
 )
 def test_filters_count_the_rows_and_people_that_they_drop(task, rows, people):
     loaded = study(task)
-    assert loaded.dropped["t"][-1][1:] == (rows, people)
+    assert loaded.trials["t"].account.dropped[-1][1:] == (rows, people)
     assert f"dropped {rows} row" in str(loaded)
-    assert loaded.counts("t")["count"].sum() == 6 - sum(each.rows for each in loaded.dropped["t"])
+    assert loaded.counts("t")["count"].sum() == 6 - sum(each.rows for each in loaded.trials["t"].account.dropped)
 
 
 def test_a_label_that_looks_missing_is_a_label_where_the_study_uses_it():

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fitting import InputError
 from fitting.files import csv_text
-from fitting.tables import read_table, reader
+from fitting.tables import limits, read_table
 
 CLEAN = "state,word,judgment,slider\n1,café,1,0.5\n2,NA,0,0.25\n1,007,1,1\n"
 COLUMNS = ["state", "word", "judgment", "slider"]
@@ -84,7 +84,7 @@ def test_errors_name_the_cause(tmp_path, text, message):
 
 
 def test_too_many_rows_are_refused(monkeypatch):
-    monkeypatch.setattr(reader, "MAX_ROWS", 2)
+    monkeypatch.setattr(limits, "MAX_ROWS", 2)
     with pytest.raises(InputError, match="limit"):
         read_table(pd.DataFrame({"a": [1, 2, 3]}), ["a"])
 

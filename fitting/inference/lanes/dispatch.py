@@ -11,12 +11,12 @@ from typing import Any, Self
 
 import jax
 
-from fitting.inference.cores import usable_cores
 from fitting.inference.lanes.placement import Placement
 from fitting.inference.lanes.queue import Queue, Request, RoutineQueue
 from fitting.inference.lanes.walks import WalkQueue
 from fitting.inference.programs import flattened, numerics
 from fitting.inference.stages import Walk
+from fitting.machine import usable_cores
 
 # NumPy and JAX give up Python's lock many times in a launch. By default, each time could idle the device for 5 ms.
 _SWITCH_INTERVAL = 2e-4

@@ -1,0 +1,204 @@
+"""A study's design at some sample size, with made-up people in place of the real ones."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fitting.errors import InputError
+from fitting.spec import ParameterSpec, as_list
+from fitting.study import Study
+from fitting.study.export import lookup_frames, plain_spec, text_frame, trial_frame
+from fitting.study.factors import numeric_columns
+from fitting.study.lookups import lookup_rows, with_lookups
+from fitting.study.parse import document_of
+from fitting.study.people import is_named_like_ids, is_participant
+from fitting.study.prepare import Prepared
+from fitting.tables import Table, find_label, header_key
+from fitting.tables.labels import as_number, natural_order
+from fitting.tables.limits import MAX_ROWS
+from fitting.tables.reader import from_frame
+
+_MOST_DOSES = 5  # a number with more values than this is an attribute of people, and not a condition
+
+
+def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study:
+    """Its responses are placeholders. It has the columns that the study's variants read, too.
+
+    `size` is each main task's number of participants or, if it has no such column, of trials a cell.
+    """
+    if not study.tasks:
+        raise InputError(f"{study.name}: tasks: there is no task to simulate.")
+    if size is not None and size < 1:
+        raise InputError(f"size is {size}, and should be at least 1.")
+    rivals = _variants(study)
+    models = [study, *rivals.values()]
+    frames = {name: _with_columns_of(list(rivals.values()), study, name) for name in study.tasks}
+    grouping = {header_key(each) for model in models for each in _named(model, "varies") + _named(model, "by")}
+    people = {"participant", *filter(is_named_like_ids, grouping)}
+    aliases = {key: _aliases(frames, key, size) for key in people}
+    attributes = {header_key(column) for model in models for column in numeric_columns(model.spec)} - grouping
+
+    stand_ins: dict[str, str] = {}  # each made-up participant's real one
+    for name, frame in frames.items():
+        real = {key: frame[column].to_numpy(object) for column in frame if (key := header_key(column)) in people}
+        frame = frame.assign(**{each: _renamed(frame[each], aliases) for each in frame if header_key(each) in people})
+        rows = np.arange(len(frame))
+        if size is not None and not study.tasks[name].is_calibration:
+            frame, rows = _resized(study, name, frame, size, len(str(max(size, len(aliases["participant"])))))
+        if "participant" in real:
+            made_up = frame[next(filter(is_participant, frame))]
+            stand_ins = dict(zip(made_up, real["participant"][rows], strict=True)) | stand_ins
+        frames[name] = _with_new_attributes(frame, people, attributes, rng)
+
+    lookups = {name: _rekeyed(study, name, frame, stand_ins, rng) for name, frame in lookup_frames(study).items()}
+    spec = replace(
+        plain_spec(study, lookups),
+        parameters={name: _with_aliases(entry, aliases) for name, entry in study.spec.parameters.items()},
+        variants={name: _variant_on_design(study, name, rivals.get(name)) for name in study.spec.variants},
+    )
+    tables = {name: Prepared(as_table(study, name, frame)) for name, frame in (lookups | frames).items()}
+    return Study(spec, name=study.name, folder=study.folder, tables=tables, source=study.source, earlier=study)
+
+
+def as_table(study: Study, name: str, frame: pd.DataFrame) -> Table:
+    return from_frame(frame, f"{study.name}: simulated {name}", checked=True)
+
+
+def refuse_past_limit(trials: float) -> None:
+    if trials > MAX_ROWS:
+        raise InputError(f"that would simulate {trials:,.0f} trials; the limit is {MAX_ROWS:,}.")
+
+
+def _named(study: Study, key: str) -> list[str]:
+    return [column for entry in study.spec.parameters.values() for column in as_list(getattr(entry, key))]
+
+
+def _variants(study: Study) -> dict[str, Study]:
+    rivals = {}
+    for name in study.spec.variants:
+        with suppress(InputError):  # it is refused when it is asked for
+            rivals[name] = study.named_variant(name)
+    return rivals
+
+
+def _with_columns_of(rivals: list[Study], study: Study, name: str) -> pd.DataFrame:
+    table, others = study.trials[name], []
+    for rival in (rival for rival in rivals if name in rival.tasks):
+        task, theirs = rival.tasks[name], rival.trials[name]
+        for column in [*rival.structure.columns(task), *task.spec.where.keys() - study.tasks[name].spec.where.keys()]:
+            if not table.has(column) and theirs.cells.index.equals(table.cells.index):
+                table = table.with_column(column, theirs.text(column).array, theirs.dialect_of(column))
+            with suppress(InputError):
+                table = with_lookups(table, [column], rival.structure.setup)
+            others.append(column)
+    own = trial_frame(study, name)
+    extra = [column for column in others if table.has(column) and header_key(column) not in map(header_key, own)]
+    return pd.concat([own, text_frame(table, extra, {})], axis=1) if extra else own
+
+
+def _variant_on_design(study: Study, name: str, rival: Study | None) -> dict[str, Any]:
+    """Without the keys that made the columns which the design now has."""
+    overrides = dict(study.spec.variants[name])
+    if rival is None:
+        return overrides
+    tasks = {}
+    for task, entry in overrides.get("tasks", {}).items():
+        tasks[task] = entry = dict(entry)
+        if task in study.tasks:
+            for key in entry.keys() & {"columns", "constants", "recode"}:
+                own = trial_frame(study, task).columns
+                entry[key] = {column: each for column, each in entry[key].items() if column in own}
+    read, kept = lookup_frames(rival), lookup_frames(study)
+    tables = {
+        table: overrides.get("tables", {}).get(table, {}) if table in kept else document_of(rival.spec.tables[table])
+        for table in read
+    }
+    return overrides | {"tasks": tasks, "tables": tables}
+
+
+def _alias(number: int, width: int) -> str:
+    return f"sim{number:0{width}d}"
+
+
+def _aliases(frames: Mapping[str, pd.DataFrame], key: str, size: int | None) -> dict[str, str]:
+    """In the order of the real ids, so that levels keep their places."""
+    columns = [frame[column] for frame in frames.values() for column in frame if header_key(column) == key]
+    ids = sorted({each for column in columns for each in column.unique()} - {""}, key=natural_order)
+    return {real: _alias(at + 1, len(str(max(size or 0, len(ids))))) for at, real in enumerate(ids)}
+
+
+def _renamed(column: pd.Series, aliases: Mapping[str, Mapping[str, str]]) -> pd.Series:
+    return column.astype(object).map(aliases[header_key(str(column.name))]).fillna("")
+
+
+def _with_aliases(entry: ParameterSpec, aliases: Mapping[str, Mapping[str, str]]) -> ParameterSpec:
+    names = {real: alias for column in as_list(entry.by) for real, alias in aliases.get(header_key(column), {}).items()}
+
+    def renamed(key: object) -> Any:
+        if (position := find_label(key, list(names))) >= 0:
+            return list(names.values())[position]
+        return ", ".join(map(renamed, map(str.strip, key.split(",")))) if isinstance(key, str) and "," in key else key
+
+    if not names:
+        return entry
+    return replace(
+        entry,
+        value={renamed(key): each for key, each in entry.value.items()}
+        if isinstance(entry.value, dict)
+        else entry.value,
+        fixed={renamed(key): each for key, each in entry.fixed.items()},
+        tied={renamed(key): renamed(each) for key, each in entry.tied.items()},
+    )
+
+
+def _resized(study: Study, name: str, frame: pd.DataFrame, size: int, width: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """And the real row that each row copies."""
+    table, counted = study.trials[name], study.counted[name]
+    if not table.has("participant"):
+        refuse_past_limit(size * len(counted.cells))
+        rows = np.flatnonzero(np.isin(counted.trial, counted.trial[counted.cells.index]))
+        return frame.iloc[rows].assign(count=size), rows
+    theirs = table.groups(["participant"])  # new people take the real ones' trials in turn
+    refuse_past_limit(len(frame) / len(theirs) * size)
+    taken = [theirs[new % len(theirs)] for new in range(size)]
+    ids = np.repeat([_alias(new + 1, width) for new in range(size)], list(map(len, taken)))
+    rows = np.concatenate(taken)
+    return frame.iloc[rows].assign(**{next(filter(is_participant, frame)): ids}), rows
+
+
+def _with_new_attributes(
+    frame: pd.DataFrame, people: set[str], attributes: set[str], rng: np.random.Generator
+) -> pd.DataFrame:
+    """A number that belongs to a person, such as age, is drawn anew from the spread of the real ones."""
+    for who in [column for column in frame if header_key(column) in people][:1]:
+        person = pd.factorize(frame[who])[0]
+        first = np.unique(person, return_index=True)[1]
+        for column in [column for column in frame if header_key(column) in attributes]:
+            values = frame[column].astype(object).map(as_number).to_numpy(float)
+            shared = np.unique(values[first], return_counts=True)[1]
+            is_a_condition = len(shared) <= _MOST_DOSES and shared.min() > 1
+            if np.array_equal(values, values[first][person]) and not is_a_condition:
+                drawn = np.quantile(values[first], (rng.permutation(len(first)) + rng.random(len(first))) / len(first))
+                frame = frame.assign(**{column: np.array([f"{each:.6g}" for each in drawn])[person]})
+    return frame
+
+
+def _rekeyed(
+    study: Study, name: str, frame: pd.DataFrame, stand_ins: Mapping[str, str], rng: np.random.Generator
+) -> pd.DataFrame:
+    """A lookup by participant, for the made-up ones."""
+    on = study.structure.setup.on(name)
+    if not any(map(is_participant, on)):
+        return frame
+    who, table = next(filter(is_participant, frame)), as_table(study, name, frame)
+    real = as_table(study, name, pd.DataFrame({who: list(stand_ins.values())}))
+    known = real.find(who, table.spellings(who), ids=True) >= 0
+    theirs = table.groups([who])
+    taken = [theirs[at] for at in lookup_rows(real.rows(known), table, [who])]
+    ids = np.repeat(np.array(list(stand_ins))[known], list(map(len, taken)))
+    values = set(map(header_key, frame)) - set(map(header_key, on))
+    return _with_new_attributes(frame.iloc[np.concatenate(taken)].assign(**{who: ids}), {"participant"}, values, rng)

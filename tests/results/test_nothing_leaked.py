@@ -1,0 +1,105 @@
+"""Results and simulations hold no more about people than they must, and run no code unasked."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fitting
+from fitting import Fit, InputError, Study
+
+IDS = [f"secret{at}" for at in range(8)]
+AGES = [23.0, 31.0, 38.0, 44.0, 52.0, 57.0, 63.0, 71.0]
+
+
+def study(parameters, variants=None):
+    trials = pd.DataFrame({"participant": np.repeat(IDS, 2), "state": ["a", "b"] * 8, "utterance": ["x", "y"] * 8})
+    people = pd.DataFrame({"participant": IDS, "age": AGES, "slips": np.divide(AGES, 1000), "site": ["u", "v"] * 4})
+    people = pd.concat([people, people[:1].assign(participant="secret_no_trials")]).assign(email="secret@example.org")
+    rules = [{"column": "participant", "equals": ["secret0", "secret_absent"]}, {"column": "code", "equals": "secret1"}]
+    document = {
+        "model": "vanilla",
+        "states": ["a", "b"],
+        "utterances": ["x", "y"],
+        "tables": {"people": {"file": people, "on": "participant"}},
+        "tasks": {"t": {"agent": "S1", "file": trials.assign(code=trials["participant"]), "exclude": rules}},
+        "parameters": {"semantics": [[0.9, 0.2], [0.1, 0.8]]} | parameters,
+        "variants": variants or {},
+    }
+    return Study.from_dict(document)
+
+
+def everything_in(folder):
+    return b"".join(file.read_bytes() for file in folder.iterdir()).decode(errors="replace")
+
+
+def test_a_result_holds_only_the_people_and_columns_that_were_fitted(tmp_path):
+    fitted = study({"lapse": {"table": "people", "column": "slips"}})
+    fitting.fit(fitted, draws=20, progress=False).save(tmp_path / "fit")
+    stored = everything_in(tmp_path / "fit")
+    assert "secret2" in stored
+    assert not any(each in stored for each in ("secret0", "secret1", "secret_", "@example", "71.0"))
+    assert Fit.load(tmp_path / "fit").study.counts("t").equals(fitted.counts("t"))
+
+
+@pytest.mark.parametrize("size", [None, 3, 20])
+def test_simulated_people_are_no_ones(tmp_path, size):
+    parameters = {"alpha": {"predictors": "age", "by": "site"}, "lapse": {"table": "people", "column": "slips"}}
+    simulation = fitting.simulate(study(parameters), {"alpha_slope_age": 0.01}, size=size)
+    simulation.save(tmp_path / "simulated")
+    assert "secret" not in everything_in(tmp_path / "simulated")
+    people = simulation.tables["t"].drop_duplicates(["participant", "age"])
+    assert len(people) == (size or 6)
+    assert people["age"].astype(float).between(38, 71).all()
+    assert people["age"].astype(float).tolist()[:3] != AGES[2:5]
+    assert Study.load(tmp_path / "simulated/study.toml").counts("t")["count"].sum() == 2 * (size or 6)
+
+
+def test_a_variant_of_a_simulation_stays_on_its_data_and_finds_its_own_columns():
+    real = study({}, {"by_site": {"parameters": {"alpha": {"by": "site"}}}})
+    simulated = fitting.simulate(real, {"alpha": 0.01}, size=40).study
+    rival = simulated.named_variant("by_site")
+    pooled = rival.counts("t").groupby(["state", "utterance"], as_index=False)["count"].sum()
+    pd.testing.assert_frame_equal(pooled, simulated.counts("t"))
+    assert rival.layout.levels["site"] == ["u", "v"]
+    power = fitting.power(real, [10], {"alpha": 1}, against=["by_site"], datasets=2, progress=False)
+    assert power["failed"][0] == 0
+
+
+def test_a_stored_model_runs_only_if_it_is_on_this_disk_or_trusted(tmp_path, command):
+    path = fitting.example("own_model", tmp_path / "study")
+    model = path.with_name("lexical_uncertainty.py")
+    model.write_text(model.read_text() + "\n# \x1b[2K\n")
+    fitting.fit(path, draws=20, progress=False).save(tmp_path / "fit", report=False)
+    assert len(fitting.predict(Fit.load(tmp_path / "fit"), "L1"))
+
+    shutil.copy(model, tmp_path / "fit")
+    model.write_text(model.read_text() + "# changed\n")
+    fit = Fit.load(tmp_path / "fit")
+    assert "alpha" in fitting.report(fit)
+    for needs_code in (lambda: fit.study, lambda: fitting.predictive_check(fit, prior=True)):
+        with pytest.raises(InputError, match="--trust-model"):
+            needs_code()
+    assert "rsa-jax model" in command("predict", tmp_path / "fit", "--agent", "L1", status=2).stderr
+    assert "utterance" in command("predict", tmp_path / "fit", "--agent", "L1", "--trust-model").stdout
+    shown = command("model", tmp_path / "fit").stdout
+    assert "def family(" in shown and "\x1b" not in shown
+
+
+def test_an_own_model_keeps_only_the_columns_that_it_reads(tmp_path):
+    path = fitting.example("own_model", tmp_path / "study")
+    model = path.with_name("lexical_uncertainty.py")
+    states = Study.load(path).spec.states
+    model.write_text(model.read_text().replace("np.array(setup.states)", 'setup.tables["worlds"].numbers("size")'))
+    tables = {
+        "worlds": pd.DataFrame({"size": states, "email": "secret"}),
+        "people": pd.DataFrame({"email": ["secret"]}),
+    }
+    loaded = Study.load(path, tables=tables, overrides={"tables": {"worlds": {}, "people": {}}})
+    fitting.fit(loaded, draws=20, progress=False).save(tmp_path / "fit", report=False)
+    assert "secret" not in everything_in(tmp_path / "fit")
+    stored = Fit.load(tmp_path / "fit")
+    assert json.loads(stored.tree["tables"].attrs["names"])[0] == "worlds"
+    assert stored.study.counts(next(iter(loaded.tasks))).equals(loaded.counts(next(iter(loaded.tasks))))
