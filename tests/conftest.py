@@ -52,7 +52,7 @@ def fit_a(yoon):
 @pytest.fixture(scope="session")
 def feedback():
     """A small S1 study from raw trials, with variants."""
-    return fitting.Study.load(ROOT / "fitting/examples/trials/study.toml")
+    return fitting.Study.load(Path(fitting.__file__).parent / "examples/trials/study.toml")
 
 
 @pytest.fixture(scope="session")

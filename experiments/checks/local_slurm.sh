@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Starts Slurm as one node on this machine, submits a batch, requeues a running job, and gathers the results.
+# Then it kills a job, which `status` must show as failed.
 # Run it as root on a scratch Debian machine: ./run experiments/checks/local_slurm.sh
 set -euo pipefail
 command -v slurmctld >/dev/null || { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -y -qq slurm-wlm munge >/dev/null; }
@@ -46,3 +47,12 @@ wait_for 'scontrol show job "$job" | grep -q Restarts=1'
 wait_for '[ -z "$(squeue -h)" ]'
 rsa-jax status "$work/out" | tee "$work/status"
 grep -q '^28 converged\.' "$work/status"
+
+rsa-jax batch "$work/study/study.toml" --each subject --out "$work/killed" --slurm 1 --cpus 1 --sbatch comment=doomed
+wait_for 'squeue -h -t running -o %k | grep -q doomed'
+sleep 2
+scancel --signal=KILL --full "$(squeue -h -t running -o %i)"
+wait_for '[ -z "$(squeue -h)" ]'
+status=0
+rsa-jax status "$work/killed" | tee "$work/status" || status=$?
+[ "$status" = 3 ] && grep -q ': failed' "$work/status"

@@ -73,6 +73,7 @@ def _from_manifest(manifest: dict[str, Any], path: Path) -> Jobs:
 
 def _for_each(study: Study, column: str) -> Jobs:
     """Values keep their own spelling. A task is shared if it lacks the column, or calibrates on other people."""
+    study = study.keeping(column)
     tables = {name: with_lookups(table, [column], study.structure.setup) for name, table in study.trials.items()}
     rows: dict[str, dict[str, np.ndarray]] = {}
     for name, table in tables.items():
@@ -81,7 +82,7 @@ def _for_each(study: Study, column: str) -> Jobs:
             table.refuse_unsure_letters(column)
             rows[name] = table.text(column).groupby(table.text(column), observed=True).indices
     if not rows:
-        columns = dict.fromkeys(each for table in tables.values() for each in table.headers)
+        columns = dict.fromkeys(each for table in tables.values() for each in [*table.headers, *table.unread])
         raise InputError(f"{study.name}: no task has a column {column!r}. {suggestion(column, columns)}")
 
     main = {level for name in rows if not study.tasks[name].is_calibration for level in rows[name]}

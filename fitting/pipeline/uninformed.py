@@ -19,7 +19,7 @@ async def uninformed(study: Study, target: Target) -> list[str]:
     unmoved, found = (change <= 100 * np.finfo(target.runner.precision).eps).all(0), []
     for variable, place in zip(study.model.variables, study.model.places(), strict=True):
         idle = unmoved[place].reshape(*variable.site.batch_shape, -1).all(-1)
-        if idle.any():
+        if idle.any() and variable.site.unit == 1:  # a large predictor can saturate its parameter at every point
             found.append(f"No task can inform {_named(study, variable.name, idle)}: the posterior will be the prior.")
     return found
 

@@ -11,9 +11,10 @@ from fitting.errors import InputError
 from fitting.spec import StudySpec, TaskSpec, as_list
 from fitting.study.parse import document_of
 from fitting.tables import Table, header_key
+from fitting.tables.header import keys_for
 from fitting.tables.labels import as_number, is_missing, match
 
-_COUNT_NAMES = {"n", "counts", "freq", "frequency", "tally", "n_trials", "ntrials", "n_responses", "n_obs"}
+COUNT_NAMES = {"n", "counts", "freq", "frequency", "tally", "n_trials", "ntrials", "n_responses", "n_obs"}
 _SURE_RUN = 5  # rows counted one by one. Fewer could be real counts
 
 
@@ -41,7 +42,7 @@ def words_in(document: Any) -> Iterator[str]:
         for each in document:
             yield from words_in(each)
     elif isinstance(document, str):
-        yield header_key(document)
+        yield from keys_for(document)
 
 
 def without_trial_counter(table: Table, spec: TaskSpec, columns: Sequence[str]) -> Table:
@@ -73,7 +74,7 @@ def without_unused_counts(table: Table, spec: TaskSpec, columns: Sequence[str], 
         as_list(parts)[0] for key, parts in spec.columns.items() if get_close_matches(key.lower(), ["count"], 1, 0.8)
     ]
     in_use = set(words_in(document_of(study))) - set(map(header_key, meant))
-    for header in [*meant, *(header for header in table.headers if header_key(header) in _COUNT_NAMES)]:
+    for header in [*meant, *(header for header in table.headers if header_key(header) in COUNT_NAMES)]:
         if header_key(header) in in_use or not table.has(header):
             continue
         counts = table.map(header, as_number, float)

@@ -1,7 +1,7 @@
 """From a table as saved to one with the study's names for its columns and cells."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ class Needs(NamedTuple):
     labels: Mapping[str, Sequence[Any]]  # by column, where they are declared
     response: str = ""
     likely: Sequence[str] = ()  # columns that help to find the header
+    only: Collection[str] | None = None  # if given, no further column is needed
 
 
 def read_as_named(source: Source | Table, spec: TableSpec, needs: Needs, name: str) -> Table:
@@ -35,8 +36,16 @@ def read_as_named(source: Source | Table, spec: TableSpec, needs: Needs, name: s
     if wide:
         made = [*fields_of(wide), "count" if needs.response in fields_of(wide) else needs.response]
         headers = [header for header in headers if header_key(header) not in map(header_key, made)]
-    options = {"likely": needs.likely, "skip": spec.skip_rows, "sheets": as_list(spec.sheet), "encoding": spec.encoding}
-    table = read_table(source, headers, name=name, **options)  # type: ignore[arg-type]
+    table = read_table(
+        source,
+        headers,
+        likely=needs.likely,
+        only=None if wide else needs.only,
+        skip=spec.skip_rows,
+        sheets=as_list(spec.sheet),
+        encoding=spec.encoding,
+        name=name,
+    )
     if wide:
         table = long_form(table, wide, needs.response, needs.labels.get(needs.response, []), headers)
 

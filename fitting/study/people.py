@@ -9,7 +9,7 @@ from fitting.spec import TableSpec, as_list
 from fitting.tables import Notice, Table, header_key
 
 _ID_NAME = re.compile(r"(^|_)(id|pid|ip|file|name)(_|$)|(?<!val)id$|participant|subj|worker|person|mail|prolific")
-_SITES = ("site", "country", "lab")  # no one takes part at two
+SITES = ("site", "country", "lab")  # no one takes part at two
 _MOST_CONDITIONS = 12
 
 
@@ -52,7 +52,7 @@ def id_at_two_sites(table: Table, spec: TableSpec) -> Notice | None:
         return None
     renamed = {header_key(parts) for parts in spec.columns.values() if isinstance(parts, str)}
     renamed -= set(map(header_key, spec.columns))
-    for site in (site for site in _SITES if table.has(site) and site not in renamed):
+    for site in (site for site in SITES if table.has(site) and site not in renamed):
         known = table.rows(~(table.missing("participant") | table.missing(site)))
         pairs = pd.DataFrame({"id": known.text("participant").array, "site": known.text(site).array}).drop_duplicates()
         for position, row in pairs[pairs["id"].duplicated()].head(1).iterrows():

@@ -11,9 +11,11 @@ from fitting.spec import TaskSpec
 from fitting.study import mistakes
 from fitting.study.lookups import with_lookups
 from fitting.study.naming import Needs, read_as_named
+from fitting.study.parse import document_of
+from fitting.study.people import SITES
 from fitting.study.rules import dropping, with_exclusions, with_where
 from fitting.study.structure import Structure, Task
-from fitting.tables import Source, Table
+from fitting.tables import Source, Table, header_key
 from fitting.tables.labels import TRUTH, as_number, is_missing, match
 from fitting.tables.nested import as_cell, contents
 
@@ -27,8 +29,8 @@ class Prepared(NamedTuple):
 type Origin = Source | Table | Prepared
 
 
-def needs_of(structure: Structure, task: Task) -> Needs:
-    """Lookups may supply any column but the response."""
+def needs_of(structure: Structure, task: Task, design: Sequence[str] = ()) -> Needs:
+    """Lookups may supply any column but the response. `design` has columns to keep that the study does not name."""
     lookups = structure.setup.tables.values()
     columns = [
         column
@@ -40,7 +42,12 @@ def needs_of(structure: Structure, task: Task) -> Needs:
         labels["judgment"] = structure.rating_scale(task.spec, task.name)
     elif task.response_name == "yes_no":
         labels["judgment"] = list(TRUTH)
-    return Needs(columns, labels, task.response_column, likely=["participant", "count"])
+    named = {
+        *mistakes.words_in(document_of(structure.setup.spec)),
+        *map(header_key, [*structure.columns(task), *design]),
+    }
+    only = {*named, *mistakes.COUNT_NAMES, *SITES, "trial", "task", "file", "sheet"}
+    return Needs(columns, labels, task.response_column, ["participant", "count"], only)
 
 
 def recipe_of(structure: Structure, task: Task) -> Any:

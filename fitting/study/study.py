@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from fitting.study.people import id_at_two_sites, is_participant
 from fitting.study.prepare import Origin, Prepared, needs_of, prepared_trials, recipe_of
 from fitting.study.probe import needs_probe, probe
 from fitting.study.structure import Structure, Task
-from fitting.tables import Source, Table
+from fitting.tables import Source, Table, header_key
 from fitting.tables.reader import from_frame
 
 _OF_A_FILE = ("file", "sheet", "encoding", "skip_rows", "wide", "exclude")
@@ -39,7 +39,7 @@ class Study:
     """A model bound to prepared trials, and checked when it is made.
 
     `tables` stands in for files, by the name of a task or lookup. What an `earlier` study has prepared in the same
-    way is not read again.
+    way is not read again. `design` has columns to keep, besides those that the study names.
     """
 
     def __init__(
@@ -51,6 +51,7 @@ class Study:
         tables: Mapping[str, Origin] | None = None,
         source: str | None = None,
         earlier: "Study | None" = None,
+        design: Sequence[str] = (),
     ) -> None:
         self.spec, self.name, self.folder = spec, name, Path(folder)
         self._origins = self._given(tables or {})
@@ -58,7 +59,7 @@ class Study:
         setup = Setup(spec, name, {key: self._lookup(key, earlier) for key in spec.tables})
         self.source = source or model_source(setup, self.folder)
         self.structure = Structure(setup, build_family(setup, self.source))
-        self._count({key: self._trials(task, earlier) for key, task in self.tasks.items()})
+        self._count({key: self._trials(task, earlier, design) for key, task in self.tasks.items()})
         for key, table in {**setup.tables, **self.trials}.items():
             if isinstance(self._origins.get(key), Prepared):
                 self._origins[key] = Prepared(table)
@@ -156,6 +157,16 @@ class Study:
         except InputError as error:
             raise InputError(f"{error} (In variants.{name}.)") from None
 
+    def keeping(self, column: str) -> "Study":
+        """The same study, with a column of its files that it does not name."""
+        unread = {header_key(header) for table in self.trials.values() for header in table.unread}
+        if header_key(column) not in unread:
+            return self
+        options: dict[str, Any] = {"tables": self._origins, "source": self.source, "earlier": self, "design": [column]}
+        return Study(
+            replace(self._changed({}), variants=self.spec.variants), name=self.name, folder=self.folder, **options
+        )
+
     def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> "Study":
         """The same model, on other prepared trials for some tasks."""
         other = copy.copy(self)
@@ -250,14 +261,15 @@ class Study:
         source = origin.table if isinstance(origin, Prepared) else origin
         return read_lookup(source, spec, self.spec, f"{self.name}: tables.{name}")
 
-    def _trials(self, task: Task, earlier: "Study | None") -> Table:
-        structure, needs = self.structure, needs_of(self.structure, task)
+    def _trials(self, task: Task, earlier: "Study | None", design: Sequence[str]) -> Table:
+        structure, needs = self.structure, needs_of(self.structure, task, design)
         if (
             earlier
             and task.name in earlier.tasks
             and earlier._origins.get(task.name) is self._origins.get(task.name)
             and recipe_of(earlier.structure, earlier.tasks[task.name]) == recipe_of(structure, task)
             and all(map(earlier.trials[task.name].has, needs.columns))
+            and not any(header_key(header) in (needs.only or ()) for header in earlier.trials[task.name].unread)
         ):
             table = earlier.trials[task.name]
         else:

@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterator
+import re
 from contextlib import suppress
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import count, islice
 
 import charset_normalizer
 import numpy as np
@@ -17,6 +18,7 @@ from fitting.tables.table import Dialect, Table, new_table
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid
 _ROWS_SAMPLED = 5
+_CELLS_PAST_THE_HEADER = 4  # that are searched for what an unquoted separator has pushed there
 
 
 def decode(content: bytes, name: str, encoding: str | None = None) -> tuple[str, bool]:
@@ -31,105 +33,98 @@ def decode(content: bytes, name: str, encoding: str | None = None) -> tuple[str,
         )
         if first := min(valid, key=lambda each: _ENCODINGS.index(each.encoding), default=None):
             text, legacy = str(first), first.encoding == "cp1252"
-    if text is None or "\0" in text[:100]:
+    if text is None or text.count("\0", 0, 100) > 3:  # a binary file, and not the padding of a fixed-width export
         advice = "Save it as CSV in UTF-8, or name its `encoding`."
         raise InputError(f"{name}: not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. {advice}")
-    return text.replace("\r\n", "\n").replace("\r", "\n"), legacy
+    return text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"), legacy
 
 
 def from_text(content: str, wanted: Wanted, name: str, legacy: bool) -> Table:
     csv.field_size_limit(MAX_BYTES - 1)
-    text, headers = io.StringIO(content), {}
+    headers = {}
     for separator in ",;\t|":
-        text.seek(0)
-        headers[separator] = find_header(_rows(text, separator), wanted)
+        headers[separator] = find_header(_rows(content, separator), wanted)
         if headers[separator].is_complete(wanted):
             break
     separator = max(headers, key=lambda separator: headers[separator][:3])
-    above = headers[separator].position
-
-    text.seek(0)
-    list(islice(_rows(text, separator), above))
-    start = text.tell()
-    names, *sample = list(islice(_rows(text, separator), 1 + _ROWS_SAMPLED)) or [[]]
-    sample = [row for row in sample if row]
+    header_row, rows = headers[separator].position + 1, _rows(content, separator)
+    names = [cell.strip() for cell in next(islice(rows, header_row - 1, None), [])]
+    body = "".join(content.split("\n", rows.line_num)[rows.line_num :])
+    sample = [row for row in islice(rows, _ROWS_SAMPLED) if row]
     if sample and all(len(row) == len(names) + 1 and row[-1] for row in sample):
         names = ["", *names]  # R's write.table gives the row names no header
-    dialect = Dialect(thousands="." if separator == ";" else ",", legacy=legacy)
-    if not any(names) or not content[start:].partition("\n")[2].strip():
-        return new_table(name, np.empty((0, len(names)), object), names, np.arange(0), dialect)
 
-    lines = content.count("\n", start) + (not content.endswith("\n"))
-    width = max(map(len, [names, *sample]))
-    refuse_past_limits(name, min(lines, MAX_ROWS), width)
+    kept = [at for at, header in enumerate(names) if wanted.includes(header)]
+    lines = body.count("\n") + (not body.endswith("\n"))
+    refuse_past_limits(name, min(lines, MAX_ROWS), len(kept))
     try:
-        cells = _parse(text, start, separator, width)
-    except pd.errors.ParserError:  # a row is wider than the first few, or a quote is never closed
-        _check_quotes(text, start, separator, name, above + 1, every_line=True)
-        text.seek(start)
-        width = max(map(len, _rows(text, separator)))
-        refuse_past_limits(name, min(lines, MAX_ROWS), width)
-        cells = _parse(text, start, separator, width)
-    refuse_past_limits(name, len(cells) - 1, width)
-    table = new_table(name, cells[1:, : len(names)], names, np.arange(1, len(cells)) + above + 1, dialect)
+        cells, overflows = _parse(body, separator, len(names), kept)
+    except pd.errors.ParserError:
+        _refuse_stray_quote(body, separator, name, header_row)
+        raise InputError(f"{name}: cannot be read as a table. Save it again as CSV.") from None
+    refuse_past_limits(name, len(cells), len(kept))
+    dialect = Dialect(thousands="." if separator == ";" else ",", legacy=legacy)
+    table = new_table(name, cells, [names[at] for at in kept], np.arange(len(cells)) + header_row + 1, dialect)
+    table = replace(table, unread=tuple(header for header in names if header and not wanted.includes(header)))
 
-    if lines > len(cells):
-        spanned, rowlike = _check_quotes(text, start, separator, name, above + 1, every_line=False)
-        if spanned != lines - len(cells):
-            _, rowlike = _check_quotes(text, start, separator, name, above + 1, every_line=True)
-        if rowlike:
+    if lines > len(cells) > 0:  # some cell has several lines
+        rowlike = _rowlike_line_in_a_cell(body, separator, len(names))
+        if rowlike is None:
+            _refuse_stray_quote(body, separator, name, header_row)
+        elif rowlike:
             summary = "A quoted cell holds several lines that look like rows, and counts as one."
-            table = table.noticing(summary, f"See {name}, row {rowlike[0]}.")
-    for position, beyond in enumerate(cells[1:, len(names) :] if width > len(names) else []):
-        if any(isinstance(cell, str) and cell.strip() for cell in beyond):
-            advice = f"A cell that holds {separator!r} needs quotes around it."
-            raise table.error(position, f"more cells than the header has. {advice}")
-    return table.remarking(f"the header is row {above + 1}") if above else table
+            table = table.noticing(summary, f"See {name}, row {header_row + rowlike}.")
+    if overflows.any():
+        advice = f"A cell that holds {separator!r} needs quotes around it."
+        raise table.error(overflows.argmax(), f"more cells than the header has. {advice}")
+    return table.remarking(f"the header is row {header_row}") if header_row > 1 else table
 
 
-def _rows(lines: Iterator[str], separator: str, *, strict: bool = False) -> "csv.Reader":
+def _rows(text: str, separator: str, *, strict: bool = False) -> "csv.Reader":
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _parse(text: io.StringIO, start: int, separator: str, width: int) -> np.ndarray:
-    text.seek(start)
-    return pd.read_csv(
-        text,
+def _parse(body: str, separator: str, width: int, kept: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The `kept` columns, and which rows have something past the header's `width`."""
+    padded = separator.join(map(str, range(width + _CELLS_PAST_THE_HEADER)))
+    frame = pd.read_csv(
+        io.BytesIO(f"{padded}\n{body}".encode(errors="replace")),
         sep=separator,
-        names=range(width),
+        usecols=[*kept, *range(width, width + _CELLS_PAST_THE_HEADER)],
         index_col=False,
         dtype=object,
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-        nrows=MAX_ROWS + 2,
-    ).to_numpy()
+        nrows=MAX_ROWS + 1,
+    )
+    cells = frame.to_numpy()
+    return cells[:, : len(kept)].copy(), cells[:, len(kept) :].astype(bool).any(1)
 
 
-def _check_quotes(
-    text: io.StringIO, start: int, separator: str, name: str, first_row: int, *, every_line: bool
-) -> tuple[int, list[int]]:
-    """Refuse a stray quote, which swallows the rows up to the next one.
+def _rowlike_line_in_a_cell(body: str, separator: str, width: int) -> int | None:
+    """The first row whose cell breaks between two lines that each look whole, or 0. None if quotes are irregular."""
+    text = np.frombuffer(f"\n{body}\n".encode(errors="replace"), np.uint8)
+    quotes, ends = np.flatnonzero(text == ord('"')), np.flatnonzero(text == ord("\n"))
+    before, after = (np.isin(np.arange(256), list(f'{separator}\n"{space}'.encode())) for space in (" ", ""))
+    if len(quotes) % 2 or not (before[text[quotes[::2] - 1]].all() and after[text[quotes[1::2] + 1]].all()):
+        return None
+    inside = np.searchsorted(quotes, ends) % 2 == 1
+    whole = np.diff(np.searchsorted(np.flatnonzero(text == ord(separator)), ends)) == width - 1
+    suspects = np.flatnonzero(inside[1:-1] & whole[:-1] & whole[1:])
+    return int((~inside[: suspects[0] + 1]).sum()) if len(suspects) and width > 1 else 0
 
-    Returns the number of lines that continue a cell, and the rows in which those look like rows themselves.
-    """
-    text.seek(start)
-    spanned, rowlike = 0, []
-    for row, line in enumerate(text, first_row):
-        if line.count('"') % 2 or (every_line and '"' in line):
-            began = text.tell()
-            record = _rows(chain([line], text, [""]), separator, strict=True)
-            try:
-                cells = next(record)
-            except csv.Error:
-                if record.line_num > 1:
-                    advice = 'Close it, or write it twice ("") inside a quoted cell.'
-                    raise InputError(f"{name}, row {row}: a quote is opened and not closed. {advice}") from None
-                continue
-            if record.line_num > 1:
-                spanned += record.line_num - 1
-                text.seek(began)
-                following = list(islice(text, record.line_num - 1))
-                if len(cells) > 1 and all(each.count(separator) == len(cells) - 1 for each in [line, *following]):
-                    rowlike.append(row)
-    return spanned, rowlike
+
+def _refuse_stray_quote(body: str, separator: str, name: str, header_row: int) -> None:
+    """It would swallow the rows up to the next one. Within one line, an irregular quote is only text."""
+    rows = _rows(body + "\n\n", separator, strict=True)
+    for row in count(header_row + 1):
+        began = rows.line_num
+        try:
+            if next(rows, None) is None:
+                return
+        except csv.Error:
+            if rows.line_num > began + 1:
+                advice = 'Close it, or write it twice ("") inside a quoted cell.'
+                raise InputError(f"{name}, row {row}: a quote is opened and not closed. {advice}") from None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +15,10 @@ _LONGEST_HEADER = 1000
 class Wanted(NamedTuple):
     required: Sequence[str]
     likely: Sequence[str] = ()
+    only: Collection[str] | None = None  # by `header_key`: if given, other columns need not be read
+
+    def includes(self, header: str) -> bool:
+        return self.only is None or header_key(header) in self.only
 
 
 class Header(NamedTuple):
@@ -31,7 +35,7 @@ class Header(NamedTuple):
 
 def find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> Header:
     """The first row that names most of the wanted columns, or failing that is as wide as most rows."""
-    required, likely = [_keys(name) for name in wanted.required], set(map(header_key, wanted.likely))
+    required, likely = [keys_for(name) for name in wanted.required], set(map(header_key, wanted.likely))
     best, widths = Header(0, 0, 0, 0), []
     for position, row in enumerate(islice(rows, ROWS_SEARCHED)):
         cells = [str(cell).strip() for cell in row]
@@ -49,6 +53,6 @@ def find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> Header:
     return Header(0, 0, aligned, next(at for at, each in enumerate(widths) if each >= width))
 
 
-def _keys(name: str) -> set[str]:
+def keys_for(name: str) -> set[str]:
     """`response.Q0` may be a header, or lie within the cells of `response`."""
     return {header_key(name[: cut.start()]) for cut in re.finditer(r"(?<=.)([.\[]|$)", name)}

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from fitting.errors import InputError
 from fitting.tables import workbook
 from fitting.tables.account import Account, counted, listed
 from fitting.tables.delimited import decode, from_text
-from fitting.tables.header import Wanted
+from fitting.tables.header import Wanted, keys_for
 from fitting.tables.limits import MAX_BYTES, refuse_past_limits
 from fitting.tables.nested import with_nested
 from fitting.tables.pcibex import from_pcibex, is_pcibex
@@ -28,6 +28,7 @@ def read_table(
     columns: Sequence[str],
     *,
     likely: Sequence[str] = (),
+    only: Iterable[str] | None = None,
     skip: int = 0,
     sheets: Sequence[str] = (),
     encoding: str | None = None,
@@ -35,15 +36,17 @@ def read_table(
 ) -> Table:
     """Read a table that must have `columns`, leaving out `skip` rows under its header.
 
-    `likely` columns help to find the header. `name` stands for a DataFrame in messages.
+    `likely` columns help to find the header. If `only` is given, any further column may be left unread.
+    `name` stands for a DataFrame in messages.
     """
     if isinstance(source, Table):
         table = source
     elif isinstance(source, pd.DataFrame):
         table = from_frame(source, name)
     else:
-        table = _from_files(Path(source), Wanted(list(dict.fromkeys(columns)), likely), sheets, encoding)
-    if not any(table.headers):
+        keys = None if only is None else {key for name in [*columns, *likely, *only] for key in keys_for(name)}
+        table = _from_files(Path(source), Wanted(list(dict.fromkeys(columns)), likely, keys), sheets, encoding)
+    if not any(table.headers) and not table.unread:
         raise InputError(f"{table.name}: the file is empty.")
     table = with_nested(_body(table, skip), [*columns, *likely])
     table.require(columns)
@@ -157,7 +160,8 @@ def _body(table: Table, skip: int) -> Table:
     if skip:
         starts = np.cumsum(table.account.read) - table.account.read
         table = table.dropping(np.arange(len(table)) - starts[table.part] < skip, f"skip_rows = {skip}")
-    for reason, expected in [("empty rows", [""] * len(table.headers)), ("repeated headers", table.headers)]:
+    empty = "empty in every column that is read" if table.unread else "empty rows"
+    for reason, expected in [(empty, [""] * len(table.headers)), ("repeated headers", table.headers)]:
         suspects = np.arange(len(table))
         for position, header in enumerate(table.headers):
             if header and len(suspects):

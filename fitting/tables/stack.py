@@ -50,4 +50,5 @@ def stacked(name: str, tables: dict[str, Table]) -> Table:
         remarks=tuple(dict.fromkeys(remark for each in accounts for remark in each.remarks)),
         notices=tuple(dict.fromkeys(notice for each in accounts for notice in each.notices)),
     )
-    return replace(new_table(name, cells, headers, rows.astype(np.int64), dialect), account=account)
+    unread = tuple(dict.fromkeys(header for table in tables.values() for header in table.unread))
+    return replace(new_table(name, cells, headers, rows.astype(np.int64), dialect), account=account, unread=unread)

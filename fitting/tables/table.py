@@ -38,6 +38,7 @@ class Table:
     account: Account
     dialect: Dialect = Dialect()  # noqa: RUF009
     dialects: Mapping[str, Dialect] = field(default_factory=dict)  # of the columns that differ, by `header_key`
+    unread: tuple[str, ...] = ()  # the headers of columns that nothing asked for
     used: set[str] | None = None  # if given, it collects the headers that are read
     _text: dict[str, pd.Series] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -74,7 +75,8 @@ class Table:
         if column not in self._text:
             positions = self._positions(column)
             if not positions:
-                raise InputError(f"{self.name}: no column {column!r}. {suggestion(column, filter(None, self.headers))}")
+                choices = suggestion(column, filter(None, [*self.headers, *self.unread]))
+                raise InputError(f"{self.name}: no column {column!r}. {choices}")
             if len(positions) > 1:
                 raise InputError(f"{self.name}: {len(positions)} columns are named {column!r}. Rename all but one.")
             if self.used is not None:
@@ -306,7 +308,7 @@ def as_text(column: pd.Series) -> pd.Categorical:
     if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
         column = column.map(str, na_action="ignore")  # or True would equal 1, and a list could not be hashed
     codes, values = pd.factorize(column)
-    labels = [unicodedata.normalize("NFC", str(value).strip()) for value in values]
+    labels = [unicodedata.normalize("NFC", str(value).strip("\0").strip()) for value in values]
     return categorical([*labels, ""] if (codes < 0).any() else labels, codes)
 
 

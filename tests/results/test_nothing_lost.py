@@ -1,7 +1,5 @@
 """No command destroys a file that is not its own, or a fit that has finished."""
 
-import os
-
 import h5py
 import numpy as np
 import pandas as pd
@@ -97,7 +95,7 @@ def test_of_two_writers_at_once_only_one_fills_the_folder(tmp_path):
         with files.new_folder(tmp_path / "out", overwrite=False, marker="who") as quick:
             (quick / "who").write_text("quick")
     assert (tmp_path / "out/who").read_text() == "quick"
-    assert os.listdir(tmp_path) == ["out"]
+    assert [each.name for each in tmp_path.iterdir()] == ["out"]
 
 
 def test_damage_to_a_result_is_noticed_or_harmless(feedback_fit, tmp_path):

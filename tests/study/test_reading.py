@@ -93,7 +93,7 @@ def test_joined_columns_do_not_collide(read):
 
 def test_a_lookup_gives_no_one_the_row_of_another(read):
     tables = {"tables": {"people": {"file": "p.csv", "on": "participant"}}}
-    with pytest.raises(InputError, match="row 3: .* no row for participant 'Ab'"):
+    with pytest.raises(InputError, match=r"row 3: .* no row for participant 'Ab'"):
         read("participant,state,utterance\naB,a,x\nAb,a,x\n", tables, BY_G, {"p.csv": "participant,g\naB,u\n"})
 
 
@@ -239,6 +239,7 @@ def test_a_cell_of_a_megabyte_and_one_of_several_lines(read):
         ("t.xlsx", b"state,utterance\n", "not a workbook"),
         ("t.parquet", b"state,utterance\n", "not a Parquet file"),
         ("t.rds", b"\x1f\x8b\x08\0\0\0\0\0", "not text"),
+        ("t.csv", b'state,utterance,c\na,x,"so\nb,y,5" tall\n', "row 2: a quote is opened"),
         ("t.csv", b'state,utterance\na,x\nb,"y\n', "row 3: a quote is opened"),
         ("t.csv", b"state,utterance\n" + b"a,x\n" * 200 + b"a,x,b,y\n", "row 202: more cells than the header"),
     ],
@@ -246,6 +247,10 @@ def test_a_cell_of_a_megabyte_and_one_of_several_lines(read):
 def test_no_message_is_a_librarys(read, name, content, message):
     with pytest.raises(InputError, match=message):
         read("", files={name: content}, file=name)
+
+
+def test_quotes_that_pair_up_across_rows_are_noticed(read):
+    assert "look like rows, and counts as one. See" in str(read('state,utterance,c\na,x,\na,x,"so\nb,y,5"\n'))
 
 
 def test_a_variant_reads_nothing_again_and_sees_no_later_change(tmp_path, monkeypatch):
