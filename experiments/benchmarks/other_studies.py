@@ -17,7 +17,7 @@ import fitting
 from experiments import common
 from experiments.benchmarks.main_job import gradient_microseconds
 from fitting.inference.programs import COMPILER_OPTIONS
-from fitting.planning.simulate import resized
+from fitting.planning.design import design_of
 
 DEGEN, PEOPLE = (common.HERE / "papers" / name for name in ("degen2020.toml", "yoon2020_trials.toml"))
 
@@ -56,7 +56,7 @@ def main():
     people = fitting.Study.load(PEOPLE)
     for name, study in {
         "203 people": people,
-        "2,030 people": resized(people, 2030),
+        "2,030 people": design_of(people, 2030, np.random.default_rng(0)),
         "18 displays": more_displays(1),
         "180 displays": more_displays(10),
     }.items():

@@ -7,7 +7,7 @@ import pandas as pd
 
 import fitting
 from experiments import common
-from fitting.planning.simulate import resized
+from fitting.planning.design import design_of
 
 
 def hard(name):
@@ -80,9 +80,8 @@ def _deep_vanilla(rng):
 
 
 def _reference_game(rng):
-    return resized(
-        fitting.Study.load(common.HERE.parent / "fitting/examples/reference_game/study.toml"), rng.integers(20, 300)
-    )
+    study = fitting.Study.load(common.HERE.parent / "fitting/examples/reference_game/study.toml")
+    return design_of(study, rng.integers(20, 300), rng)
 
 
 SHAPES = (_self_presenting_speaker, _polite_speaker, _polite_listener, _deep_vanilla, _reference_game)

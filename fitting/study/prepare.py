@@ -60,8 +60,9 @@ def prepared_trials(origin: Origin, task: Task, needs: Needs, setup: Setup) -> T
     spec, key = task.spec, f"{setup.name}: tasks.{task.name}"
     table = read_as_named(origin.table if isinstance(origin, Prepared) else origin, spec, needs, key)
     as_saved = not isinstance(origin, Prepared)
+    design = [*needs.columns, *(column for lookup in setup.tables for column in setup.on(lookup))]
     if as_saved:
-        table = mistakes.without_trial_counter(table, spec, needs.columns)
+        table = mistakes.without_trial_counter(table, spec, design)
     table = with_exclusions(with_where(with_lookups(table, _tested(spec), setup), spec), spec, f"{key}.exclude")
     labels = needs.labels.get(needs.response, [])
     table = _with_listed_response(table, needs.response, labels)
@@ -69,7 +70,7 @@ def prepared_trials(origin: Origin, task: Task, needs: Needs, setup: Setup) -> T
     if (unanswered := table.missing(needs.response, labels)).any():
         table = dropping(table, unanswered, "no response")
     if as_saved:
-        table = mistakes.without_unused_counts(table, spec, needs.columns, setup.spec)
+        table = mistakes.without_unused_counts(table, spec, design, setup.spec)
         if task.response_name == "slider":
             mistakes.refuse_proportions(table, spec)
     return table
