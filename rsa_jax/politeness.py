@@ -56,12 +56,16 @@ def average_speaker(stakes: Stakes, goal_prior: GoalPrior) -> Speaker:
     return log_mean_softmax(*stakes, *map(jnp.asarray, (*goal_prior.goals, goal_prior.mass)))
 
 
+def goal_odds(stakes: Stakes, goal_prior: GoalPrior) -> Float[Array, "utterance state node"]:
+    """log S1(u|s,φ) P(φ). Normalised over nodes, it is L1 told the state."""
+    return normalise(_logits(stakes, goal_prior.goals), 1).swapaxes(0, 1) + log(goal_prior.mass)[None, None]
+
+
 def joint_listener(
     stakes: Stakes, goal_prior: GoalPrior, prior: ArrayLike = 1.0
 ) -> Float[Array, "utterance state node"]:
     """L1(s,φ|u) ∝ S1(u|s,φ) P(s) P(φ). Normalised over nodes, it is L1 told the state."""
-    S1 = normalise(_logits(stakes, goal_prior.goals), 1).swapaxes(0, 1)
-    return normalise(S1 + log(prior).reshape(1, -1, 1) + log(goal_prior.mass)[None, None], (1, 2))
+    return normalise(goal_odds(stakes, goal_prior) + log(prior).reshape(1, -1, 1), (1, 2))
 
 
 def presentational_utility(S1: Speaker, average_S1: Speaker, prior: ArrayLike = 1.0) -> Float[Array, "utterance"]:

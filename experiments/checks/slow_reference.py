@@ -38,7 +38,8 @@ def main(names):
         half = weights.shape[1] // 2
         own_gap = compared(values[:, half:].reshape(-1, values.shape[-1]), values[:, :half], weights[:, :half] > 0)[2]
         print(
-            f"{name}, with modes {[round(mode['weight'], 2) for mode in fit.run['modes']]}: the fit misses {missed:.1%} "
+            f"{name}, with modes {[round(mode['weight'], 2) for mode in fit.run['modes']]}:",
+            f"the fit misses {missed:.1%} "
             f"of the reference, and the reference {unseen:.1%} of the fit; their distribution functions differ by at "
             f"most {gap:.3f}, and those of the reference's two halves by {own_gap:.3f}",
             flush=True,

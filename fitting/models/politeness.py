@@ -11,7 +11,8 @@ import rsa_jax
 from fitting.models import common
 from fitting.models.family import Agent, Family, Parameter, Setup, Step
 from rsa_jax.agents import CostConvention
-from rsa_jax.politeness import UTILITIES
+from rsa_jax.logspace import peak
+from rsa_jax.politeness import UTILITIES, goal_odds
 
 type Steps = dict[str, Callable[..., Any] | Step]
 
@@ -33,17 +34,24 @@ def _goal_given_utterance(joint: Array) -> Array:
     return rsa_jax.logsumexp(joint, 1)
 
 
-def _goal_given_state(joint: Array) -> Array:
-    return rsa_jax.normalise(joint)
+def _mean_goal(odds: Array, goal_nodes: Array) -> Array:
+    """The mean φ, or of each meanness weight, from a belief that need not be normalised."""
+    belief = jnp.exp(odds - peak(odds, -1))
+    total = belief.sum(-1, keepdims=True)
+    sums = jnp.stack([(belief * each[(None,) * (odds.ndim - 1)]).sum(-1) for each in jnp.atleast_2d(goal_nodes)], -1)
+    return (sums / (total + (total == 0))).reshape(*odds.shape[:-1], *goal_nodes.shape[:-1])
 
 
-def _mean_goal(belief: Array, goal_nodes: Array) -> Array:
-    """The mean φ, or of each meanness weight."""
-    return rsa_jax.expectation(belief if goal_nodes.ndim == 1 else _for_each_weight(belief), goal_nodes)
+def _distinct_meanness_goals() -> tuple[np.ndarray, np.ndarray]:
+    """Only nice − mean reaches the speaker, so 125 goals are 45 speakers: the mean weights of each, and its mass."""
+    nodes = rsa_jax.meanness_nodes()
+    speaker = np.unique(np.round([nodes[0], nodes[1] - nodes[2]], 9), axis=1, return_inverse=True)[1]
+    counts = np.bincount(speaker)
+    return np.stack([np.bincount(speaker, weight) / counts for weight in nodes]), counts / counts.sum()
 
 
-def _for_each_weight(belief: Array) -> Array:
-    return jnp.repeat(belief[..., None, :], 3, -2)
+def _meanness_prior(goal_nodes: Array, goal_masses: Array) -> rsa_jax.GoalPrior:
+    return rsa_jax.GoalPrior(_meanness_goal(goal_nodes), goal_masses)
 
 
 def _S2(
@@ -79,9 +87,10 @@ def family(setup: Setup) -> Family:
         "L1": Step(rsa_jax.listener, speaker="average_S1", prior="state_prior"),
         "joint": Step(rsa_jax.joint_listener, prior="state_prior"),
         "goal_given_utterance": _goal_given_utterance,
-        "goal_given_state": _goal_given_state,
-        "mean_goal": Step(_mean_goal, belief="goal_given_utterance"),
-        "mean_goal_given_state": Step(_mean_goal, belief="goal_given_state"),
+        "goal_odds": goal_odds,
+        "goal_given_state": Step(rsa_jax.normalise, logits="goal_odds"),
+        "mean_goal": Step(_mean_goal, odds="goal_given_utterance"),
+        "mean_goal_given_state": Step(_mean_goal, odds="goal_odds"),
         "S2": Step(
             _S2, alpha2="alpha2" if "alpha2" in spec.parameters else "alpha", omega="omega" * (len(utilities) > 1)
         ),
@@ -143,12 +152,13 @@ def _mean_goal_agents(asks: str, each: tuple[str, ...] = ()) -> list[Agent]:
 
 def _meanness(setup: Setup) -> Family:
     setup.refuse_keys("phi_grid")
+    nodes, masses = _distinct_meanness_goals()
     return Family(
         axes={"weight": ["honest", "nice", "mean"]},
         parameters={"weights": Parameter("Uniform(0, 1)", "unit", ("weight",))},
-        steps={"goal": _meanness_goal, "goal_prior": Step(rsa_jax.meanness_grid, nodes="goal_nodes")},
+        steps={"goal": _meanness_goal, "goal_prior": _meanness_prior},
         agents=_mean_goal_agents("weights", ("weight",)),
-        constants={"goal_nodes": rsa_jax.meanness_nodes()},
+        constants={"goal_nodes": nodes, "goal_masses": masses},
     )
 
 

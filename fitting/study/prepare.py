@@ -60,7 +60,7 @@ def prepared_trials(origin: Origin, task: Task, needs: Needs, setup: Setup) -> T
     spec, key = task.spec, f"{setup.name}: tasks.{task.name}"
     table = read_as_named(origin.table if isinstance(origin, Prepared) else origin, spec, needs, key)
     as_saved = not isinstance(origin, Prepared)
-    design = [*needs.columns, *(column for lookup in setup.tables for column in setup.on(lookup))]
+    design = [*needs.columns, *needs.labels, *(column for lookup in setup.tables for column in setup.on(lookup))]
     if as_saved:
         table = mistakes.without_trial_counter(table, spec, design)
     table = with_exclusions(with_where(with_lookups(table, _tested(spec), setup), spec), spec, f"{key}.exclude")
