@@ -34,7 +34,7 @@ PARTS = {  # the studies, and the seeds for each
     "copies": (cases.copy, range(200), range(3)),
     "shapes": (cases.shape, range(60), range(3)),
     "steep": (cases.steep, range(30), range(1)),
-    "goal_ratings": (cases.goal_ratings, range(1), range(2)),
+    "goal_ratings": (cases.goal_ratings, range(1), range(6)),
 }
 
 

@@ -24,6 +24,10 @@ HELD_CLIMBS = 128  # a round; at one in twenty, two rounds miss a peak twice in 
 HELD_COORDINATES = 16  # those that the data narrow most, since the rest follow them
 HELD_MOVES = (0.3, 1.3)  # in sds of the spread
 HELD_STEPS = 60  # the rest need only reach the new basin, not its top
+# So many peaks that were reached only once suggest many more that were not (Good 1953). Held climbs then go farther,
+# along more coordinates, and also from lesser peaks.
+RUGGED = 10
+RUGGED_COORDINATES, RUGGED_MOVES = 32, (0.5, 4.0)
 # Bounds on a round's work, where a ridge has hundreds of small peaks.
 MAX_ORIGINS = 4
 MAX_EXAMINED = 12
@@ -76,6 +80,10 @@ class PeakSearch:
     def worthwhile(self) -> list[Peak]:
         return [peak for peak in self.peaks if peak.log_mass > self.peaks[0].log_mass - MASS_MARGIN]
 
+    @property
+    def is_rugged(self) -> bool:
+        return sum(peak.lead.arrivals <= 1 for peak in self.worthwhile) >= RUGGED
+
     def could_matter(self, log_density: np.ndarray | float, log_mass: float) -> np.ndarray:
         """Beside `log_mass`, if a region as wide as the starts had this log density throughout."""
         log_volume = len(self.spread.mean) * np.log(START_WIDTHS[1]) / 2 - self.spread.log_peak()
@@ -107,6 +115,9 @@ class PeakSearch:
         """From the heaviest peaks. The heavier get more climbs."""
         origins, rng = self.worthwhile[:MAX_ORIGINS], self.target.rng("held", search_round)
         shares = 1 / np.arange(1, len(origins) + 1)
+        if self.is_rugged:
+            origins = [self.worthwhile[at] for at in rng.choice(len(self.worthwhile), 2 * MAX_ORIGINS, replace=False)]
+            shares = np.ones(len(origins))
         counts = np.ceil(HELD_CLIMBS * shares / shares.sum()).astype(int)
         self.held_climbs += int(counts.sum())
         climbs = map(self._held_and_let_go, origins, counts, rng.spawn(len(origins)))
@@ -116,8 +127,9 @@ class PeakSearch:
     async def _held_and_let_go(self, origin: Peak, count: int, rng: np.random.Generator) -> Climbed:
         """In the peak's own metric, which halves the steps."""
         metric = origin.gaussian
-        held = np.resize(rng.permutation(leading_coordinates(origin.sds, self.spread, HELD_COORDINATES)), count)
-        moves = rng.choice([-1, 1], count) * rng.uniform(*HELD_MOVES, count) * self.spread.scale[held]
+        coordinates, reach = (RUGGED_COORDINATES, RUGGED_MOVES) if self.is_rugged else (HELD_COORDINATES, HELD_MOVES)
+        held = np.resize(rng.permutation(leading_coordinates(origin.sds, self.spread, coordinates)), count)
+        moves = rng.choice([-1, 1], count) * rng.uniform(*reach, count) * self.spread.scale[held]
         starts = np.tile(metric.mean, (count, 1))
         starts[np.arange(count), held] += moves
         moved = await self.target.climb(metric.whiten(starts), metric, held, HELD_STEPS)

@@ -19,7 +19,8 @@ from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
 from fitting.inference.warmup import TRIAL_CHAINS, TRIAL_WINDOWS, WINDOWS, starting_at, warm_up
 
-MAX_ROUNDS = 6
+MAX_ROUNDS = 10
+RUGGED_QUIET_ROUNDS = 3  # with no find. Where peaks are many, one such round says little
 CORROBORATED = 2  # separate arrivals
 # Bounds on a round's work. What is left over waits for the next.
 MAX_PEAKS_TRIED = 8
@@ -65,7 +66,10 @@ async def search(
         if thorough:
             await peaks.climb_held(search_round)
 
-        untried = [peak for peak in peaks.worthwhile if peak.lead not in tried][:MAX_PEAKS_TRIED]
+        untried = [peak for peak in peaks.worthwhile if peak.lead not in tried]
+        if survey.regions and len(untried) > MAX_PEAKS_TRIED:  # the heaviest mostly lie in regions that are known
+            untried.sort(key=lambda peak: -survey.distance(peak.gaussian.mean))
+        untried = untried[:MAX_PEAKS_TRIED]
         for peak in untried:
             peak.lead.round = search_round  # one that had to wait is news only now
             tried.add(peak.lead)
@@ -77,7 +81,9 @@ async def search(
         made, strays = await _strays(here.for_next_step(), survey, peaks, search_round)
         excursions_made += made
         await survey.consider(here.named("strays"), strays)
-        nothing_new = all(min(lead.round for lead in region.leads) < search_round for region in survey.regions)
+        # A rugged density has no end of light regions, so there only the heavy ones are news.
+        news, quiet = (survey.within(WORTH_EXPLORING), RUGGED_QUIET_ROUNDS) if peaks.is_rugged else (survey.regions, 1)
+        nothing_new = all(min(lead.round for lead in region.leads) <= search_round - quiet for region in news)
         if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
             break
     effort = Effort(search_round + 1, peaks.starts, peaks.held_climbs, excursions_made, survey.share_left_out)
@@ -119,6 +125,11 @@ class Survey:
     def share_left_out(self) -> float:
         masses = np.exp([region.log_mass - self.regions[0].log_mass for region in self.regions])
         return float(masses[MAX_CELLS:].sum() / masses.sum())
+
+    def distance(self, position: np.ndarray) -> float:
+        """From the nearest region: along the coordinate where it is farthest out, in that region's widths."""
+        edges = np.array([region.edges[:, 1:] for region in self.regions])
+        return float((np.abs(position - edges.mean(1)) / (edges[:, 1] - edges[:, 0] + 1e-12)).max(1).min())
 
     def credit(self, stray: Region) -> bool:
         """Count it for the region where it lies, if there is one."""
