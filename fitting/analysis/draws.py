@@ -16,6 +16,7 @@ from fitting.spec import parameter_name
 from fitting.study import Study
 from fitting.study.layout import Layout
 from fitting.study.values import in_range, written
+from fitting.tables import find_label
 
 type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
 
@@ -49,15 +50,39 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
             raise InputError(f"{name!r} is not a fitted parameter of {study.name}. {suggestion(name, variables)}")
         declared = study.structure.parameters.get(name)
         try:
-            array = written(value, [study.layout.labels(dim) for dim in study.layout.dims[name]])
+            axes = [study.layout.labels(dim) for dim in study.layout.dims[name]]
+            array = written(_with_fixed_levels(study, name, value, axes), axes)
             array = in_range(
                 array,
                 declared.range if declared else "real" if variables[name].site.prior.bounds[0] < 0 else "positive",
             )
+            if name in study.layout.fills:
+                array = _keeping_fixed_levels(array, *study.layout.fills[name])
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
         values[name] = np.broadcast_to(array, (count, *array.shape))
     return values
+
+
+def _with_fixed_levels(study: Study, name: str, value: Any, axes: list[list[Any]]) -> Any:
+    """A table by level may leave out those that the study fixes."""
+    if not (isinstance(value, Mapping) and axes):
+        return value
+    given = {find_label(label, axes[0]) for label in value}
+    fixed = study.structure.spec_of(name).fixed
+    return {label: each for label, each in fixed.items() if find_label(label, axes[0]) not in {*given, -1}} | dict(
+        value
+    )
+
+
+def _keeping_fixed_levels(array: np.ndarray, fixed: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """One value for all levels is for the free ones. Raises ValueError if any other contradicts the study."""
+    levels = array.reshape(len(places), *fixed.shape[1:])
+    first = np.unique(places, return_index=True)[1]
+    allowed = np.concatenate([levels[first[: len(first) - len(fixed)]], fixed])[places]
+    if not (levels == levels[0]).all() and not np.allclose(levels, allowed):
+        raise ValueError("the study fixes or ties some of its levels otherwise.")
+    return allowed.reshape(array.shape)
 
 
 def completed(study: Study, values: Values, count: int, rng: np.random.Generator) -> Values:

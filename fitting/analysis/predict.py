@@ -29,6 +29,7 @@ from fitting.tables import find_label, header_key
 
 POSTERIOR_DRAWS = 1000
 MAX_ROWS = 100_000
+_ROWS_AT_ONCE = 5000
 
 
 def predict(
@@ -80,12 +81,15 @@ def predict(
             _tables(Model(tuple(layout.variables), ()), wiring.plan, output, draws, data, wiring.indices)
         )
     order = wiring.groups.find(grid.codes())
-    tables = tables.reshape(len(tables), len(wiring.groups.keys), -1)[:, order].reshape(len(tables), -1)
-    tables = tables if chosen.degree else np.exp(tables)
+    tables = tables.reshape(len(tables), -1)
+    columns = np.arange(tables.shape[1]).reshape(len(wiring.groups.keys), -1)[order].ravel()
+    parts = (tables[:, columns[at : at + _ROWS_AT_ONCE]] for at in range(0, len(columns), _ROWS_AT_ONCE))
+    parts = (part if chosen.degree else np.exp(part) for part in parts)
     if draws and isinstance(source, Fit):
-        rows = rows.assign(**estimates(tables, source.run["settings"]["interval"]))
+        summaries = [pd.DataFrame(estimates(part, source.run["settings"]["interval"])) for part in parts]
+        rows = pd.concat([rows, pd.concat(summaries, ignore_index=True)], axis=1)
     else:
-        rows["value" if chosen.degree else "probability"] = tables[0]
+        rows["value" if chosen.degree else "probability"] = np.concatenate([part[0] for part in parts])
     return _kept(rows.dropna(subset=list(chosen.axes)), at)
 
 

@@ -98,7 +98,7 @@ def report(
     """Write a stored fit's report.html."""
     fit = _load(folder)
     if export is None:
-        fit.write_report(folder / "report.html", overwrite=True)
+        fit.write_report(folder / "report.html", overwrite=overwrite)
     else:
         fitting.export(fit, export, figure_format, overwrite=overwrite)
     print(f"Wrote {export or folder / 'report.html'}.")

@@ -9,11 +9,13 @@ import numpy as np
 from jax import Array
 
 import rsa_jax
+from fitting.errors import InputError
 from fitting.models import common
 from fitting.models.family import Displays, Family, Parameter, Setup, Step
 from fitting.tables import Table, label_key
 
 MAX_FEATURES = 6
+MAX_MEANINGS = 50_000_000
 
 
 def _phrase_semantics(uses: Array, true_of: Array, shown: Array, meanings: str, fidelity: Any = 1.0) -> Array:
@@ -54,6 +56,7 @@ def family(setup: Setup) -> Family:
     rows = table.groups(setup.on(name))
     table.refuse_repeats([*setup.on(name), "object", *([] if features else ["utterance"])])
     codes = table.codes("object", objects)
+    _refuse_past_limit(table, rows, codes, features)
     layout = _from_features(table, rows, codes, features) if features else _from_truths(table, rows, codes)
 
     classes = setup.cost_classes(layout.utterances)
@@ -97,6 +100,18 @@ def family(setup: Setup) -> Family:
         displays=Displays(name, {"object": layout.object_slots, "utterance": layout.utterance_slots}, constants),
         equations=equations,
     )
+
+
+def _refuse_past_limit(table: Table, rows: list[np.ndarray], objects: np.ndarray, features: list[str]) -> None:
+    """Every display is padded to the largest."""
+    shown = max(len(set(objects[mine])) for mine in rows)
+    if features:
+        words = np.prod([len(table.spellings(feature)) + 1 for feature in features], dtype=float)
+        said = min(words, shown * 2 ** len(features))
+    else:
+        said = max(len(set(table.text("utterance").array.codes[mine])) for mine in rows)
+    if len(rows) * shown * said > MAX_MEANINGS:
+        raise InputError(f"{table.name}: displays × objects × utterances could pass the limit of {MAX_MEANINGS:,}.")
 
 
 def _padded(arrays: Sequence[Any], fill: Any) -> np.ndarray:

@@ -48,7 +48,9 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
         frame = frame.assign(**{each: _renamed(frame[each], aliases) for each in frame if header_key(each) in people})
         rows = np.arange(len(frame))
         if size is not None and not study.tasks[name].is_calibration:
-            frame, rows = _resized(study, name, frame, size, len(str(max(size, len(aliases["participant"])))))
+            width = len(str(max(size, len(aliases["participant"]))))
+            response = header_key(study.tasks[name].response_column)
+            frame, rows = _resized(study, name, frame, size, width, {*people, response, "count", "trial"})
         if "participant" in real:
             made_up = frame[next(filter(is_participant, frame))]
             stand_ins = dict(zip(made_up, real["participant"][rows], strict=True)) | stand_ins
@@ -155,7 +157,9 @@ def _with_aliases(entry: ParameterSpec, aliases: Mapping[str, Mapping[str, str]]
     )
 
 
-def _resized(study: Study, name: str, frame: pd.DataFrame, size: int, width: int) -> tuple[pd.DataFrame, np.ndarray]:
+def _resized(
+    study: Study, name: str, frame: pd.DataFrame, size: int, width: int, not_conditions: set[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
     """And the real row that each row copies."""
     table, counted = study.trials[name], study.counted[name]
     if not table.has("participant"):
@@ -164,10 +168,38 @@ def _resized(study: Study, name: str, frame: pd.DataFrame, size: int, width: int
         return frame.iloc[rows].assign(count=size), rows
     theirs = table.groups(["participant"])  # new people take the real ones' trials in turn
     refuse_past_limit(len(frame) / len(theirs) * size)
-    taken = [theirs[new % len(theirs)] for new in range(size)]
+    conditions = frame.drop(columns=[each for each in frame if header_key(each) in not_conditions])
+    order = _balanced_order(_between_people(conditions, theirs), size % len(theirs))
+    taken = [theirs[person] for person in [*range(len(theirs))] * (size // len(theirs)) + order]
     ids = np.repeat([_alias(new + 1, width) for new in range(size)], list(map(len, taken)))
     rows = np.concatenate(taken)
     return frame.iloc[rows].assign(**{next(filter(is_participant, frame)): ids}), rows
+
+
+def _between_people(conditions: pd.DataFrame, theirs: list[np.ndarray]) -> np.ndarray:
+    """Each person's level [person, column] in the columns that people share and that never change within one."""
+    columns = [np.zeros(len(theirs), int)]
+    for _, cells in conditions.items():
+        codes = pd.factorize(cells)[0]
+        levels = codes[[rows[0] for rows in theirs]]
+        if all((codes[rows] == level).all() for rows, level in zip(theirs, levels, strict=True)):
+            columns += [levels] if 2 * (levels.max() + 1) <= len(theirs) else []
+    return np.column_stack(columns)
+
+
+def _balanced_order(levels: np.ndarray, count: int) -> list[int]:
+    """People who keep the proportions of each column's levels and of their combinations, as nearly as can be."""
+    cells, cell, sizes = np.unique(levels, axis=0, return_inverse=True, return_counts=True)
+    cells = np.column_stack([cells, np.arange(len(cells))])
+    shares = np.column_stack([np.bincount(column, sizes)[column] for column in cells.T]) / len(levels)
+    waiting = [list(np.flatnonzero(cell == at)[::-1]) for at in range(len(cells))]
+    owed, chosen = np.zeros(cells.shape), []
+    for _ in range(count):
+        owed += shares
+        best = max((at for at in range(len(cells)) if waiting[at]), key=owed.sum(1).__getitem__)
+        owed -= cells == cells[best]
+        chosen.append(int(waiting[best].pop()))
+    return chosen
 
 
 def _with_new_attributes(

@@ -45,6 +45,8 @@ class Counted:
 def count_trials(
     structure: Structure, task: Task, table: Table, sizes: Mapping[str, int], codes: Mapping[str, np.ndarray]
 ) -> Counted:
+    if np.prod([sizes[factor] for factor in task.factors], dtype=float) >= 2**63:
+        raise InputError(f"{table.name}: {' × '.join(task.factors)} has too many combinations. Round the numeric ones.")
     wiring = task.graph.wire(RESPONSE_STEP, sizes, codes)
     display = codes.get(structure.display or "")
     places = [np.broadcast_to(wiring.groups.find(codes), len(table))]

@@ -9,6 +9,7 @@ from fitting.spec import TableSpec, as_list
 from fitting.tables import Notice, Table, header_key
 
 _ID_NAME = re.compile(r"(^|_)(id|pid|ip|file|name)(_|$)|(?<!val)id$|participant|subj|worker|person|mail|prolific")
+_ID_CELL = re.compile(r"@|(?=\w*\d)(?=\w*[A-Za-z])[A-Za-z0-9]{10}")  # an address, or a recruiting platform's code
 SITES = ("site", "country", "lab")  # no one takes part at two
 _MOST_CONDITIONS = 12
 
@@ -32,7 +33,7 @@ def may_identify(table: Table, spec: TableSpec, column: str) -> bool:
         return holds_ids(spec, column)
     table = table.rows(~table.missing(column))
     values = table.text(column).array
-    if len(values.categories) > _MOST_CONDITIONS or any("@" in cell for cell in values.categories):
+    if len(values.categories) > _MOST_CONDITIONS or any(map(_ID_CELL.search, values.categories)):
         return True
     if not table.has("participant"):
         return False

@@ -77,3 +77,8 @@ def shelf(x, data):
 def corners(x, data):
     """A mode at each corner of a cube."""
     return (jnp.logaddexp(norm.logpdf(x, -3, 0.2), norm.logpdf(x, 3, 0.2)) - np.log(2)).sum()
+
+
+def rippled(x, depth):
+    """A standard normal under an egg crate of peaks. The ripples average to `I0(depth)` in each coordinate."""
+    return (norm.logpdf(x) + depth * jnp.cos(12 * x)).sum()

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from fitting.inference.checks import Problem, problems
+from fitting.inference.search import RUGGED_QUIET_ROUNDS
 from fitting.inference.stratum import Readings
 from fitting.inference.target import Target
 from fitting.runtime import make_runner
@@ -133,3 +134,11 @@ def test_lockstep_lanes_agree_with_the_truth():
     assert not problems(posterior, 1000)
     assert (draws.min(1) > 2).mean() == pytest.approx(0.3, abs=0.03)
     assert posterior.evidence.log == pytest.approx(0, abs=0.05)
+
+
+def test_many_peaks_that_are_reached_once_prolong_the_search():
+    (smooth, _), (rugged, draws) = (explore(densities.rippled, depth, 4) for depth in (0.0, 0.4))
+    assert smooth.effort.rounds == 2
+    assert rugged.effort.rounds > RUGGED_QUIET_ROUNDS
+    assert_moments(draws, 0, 1)
+    assert rugged.evidence.log == pytest.approx(4 * np.log(np.i0(0.4)), abs=0.1)

@@ -44,3 +44,23 @@ def test_power_is_high_for_a_large_difference_and_low_for_none(feedback):
     assert fitting.power(feedback, [30], different, **options)["power"][0] >= 0.9
     assert fitting.power(feedback, [30], TRUTH | {"phi": 0.6}, **options)["power"][0] <= 0.2
     assert fitting.power(feedback, [30], different, against=["one_phi"], datasets=3, progress=False)["power"][0] == 1
+
+
+@pytest.mark.parametrize("size", [2, 6, 16, 46])
+def test_a_new_size_keeps_the_proportions_of_between_person_conditions(size):
+    people = pd.DataFrame(
+        {"participant": range(32), "site": np.repeat(["u", "v"], 16), "g": np.tile(np.repeat(["p", "q"], 8), 2)}
+    )
+    task = {"agent": "S1", "file": people.merge(pd.DataFrame({"state": ["a", "b"], "utterance": "x"}), "cross")}
+    document = {"model": "vanilla", "states": ["a", "b"], "utterances": ["x", "y"], "tasks": {"t": task}}
+    study = fitting.Study.from_dict(document | {"parameters": {"alpha": {"by": ["site", "g"]}}})
+    simulated = fitting.simulate(study, size=size).tables["t"].drop_duplicates("participant")
+    assert simulated["site"].value_counts().tolist() == simulated["g"].value_counts().tolist() == [size // 2] * 2
+
+
+def test_a_level_that_the_study_fixes_stays_fixed(feedback):
+    study = feedback.variant(parameters={"phi": {"by": "addressee", "fixed": {"stranger": 1}}})
+    for value in (0.3, {"friend": 0.3}, {"friend": 0.3, "stranger": 1}):
+        assert fitting.simulate(study, {"phi": value}).values["phi"].tolist() == [[0.3, 1]]
+    with pytest.raises(fitting.InputError, match="fixes or ties"):
+        fitting.simulate(study, {"phi": {"friend": 0.3, "stranger": 0.5}})
