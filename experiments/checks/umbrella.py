@@ -2,8 +2,8 @@
 
 Plain HMC chains start all over the prior. Others are then held by umbrella restraints (Torrie and Valleau 1977) that
 travel along each leading coordinate, and are released. A Gaussian mixture is fitted to everywhere that they came to
-rest. Chains that jump between its components, keeping their whitened position, then visit each
-place in proportion to its mass, so no mass is ever estimated.
+rest. Chains that jump between its components, keeping their whitened position, then visit each place in proportion to
+its mass, so no mass is ever estimated.
 """
 
 from typing import Any, NamedTuple
