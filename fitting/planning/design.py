@@ -196,7 +196,7 @@ def _balanced_order(levels: np.ndarray, count: int) -> list[int]:
     owed, chosen = np.zeros(cells.shape), []
     for _ in range(count):
         owed += shares
-        best = max((at for at in range(len(cells)) if waiting[at]), key=owed.sum(1).__getitem__)
+        best = np.where(list(map(bool, waiting)), owed.sum(1), -np.inf).argmax()
         owed -= cells == cells[best]
         chosen.append(int(waiting[best].pop()))
     return chosen
