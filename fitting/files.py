@@ -24,7 +24,7 @@ def _staging_prefix(path: Path) -> str:
     return f"{_STAGING}{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:8]}-"
 
 
-def _followed(path: PathLike) -> Path:
+def followed(path: PathLike) -> Path:
     """Writing goes to where a link points, so that the link stays."""
     return Path(os.path.realpath(path))
 
@@ -39,7 +39,7 @@ def remove_unfinished(path: Path) -> None:
 @contextmanager
 def _staging_for(path: PathLike) -> Iterator[Path]:
     """A scratch folder from which renames to `path` are atomic. It is inside a folder, which may be a mount point."""
-    target = _followed(path)
+    target = followed(path)
     try:
         place = target if target.is_dir() else target.parent
         place.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def check_output_folder(folder: PathLike, *, overwrite: bool, marker: str, input
     if folder.samefile("."):
         raise InputError(f"{folder}: is the working folder. Choose a new folder for the output.")
     if (folder / marker).exists():
-        for file in (file for file in inputs if _followed(file).parent == _followed(folder)):
+        for file in (file for file in inputs if followed(file).parent == followed(folder)):
             raise InputError(f"{folder}: holds {file.name}, which this command reads. Choose another folder.")
         if not overwrite:
             raise InputError(f"{folder}: holds an earlier result. Choose another folder, or pass --overwrite.")
@@ -79,7 +79,7 @@ def new_folder(folder: PathLike, *, overwrite: bool, marker: str, owned: tuple[s
 
     Overwriting drops the earlier result's `owned` files, and touches nothing else.
     """
-    target = _followed(folder)
+    target = followed(folder)
     with _staging_for(folder) as staging:
         fresh = staging / "new"
         fresh.mkdir()
@@ -95,7 +95,7 @@ def new_folder(folder: PathLike, *, overwrite: bool, marker: str, owned: tuple[s
             if not (target / name).is_symlink():
                 (target / name).unlink(missing_ok=True)
         for name in names:
-            shutil.move(fresh / name, _followed(target / name), shutil.copyfile)
+            shutil.move(fresh / name, followed(target / name), shutil.copyfile)
 
 
 def save_or_rescue(save: Callable[[Path], object], folder: PathLike) -> None:
@@ -121,7 +121,7 @@ def new_file(path: PathLike) -> Iterator[Path]:
     """Yield a path that replaces `path` on success. Where the user chose it, call `outputs.check_output_file` first."""
     with _staging_for(path) as staging:
         yield staging / Path(path).name
-        (staging / Path(path).name).replace(_followed(path))
+        (staging / Path(path).name).replace(followed(path))
 
 
 def csv_text(frame: "pd.DataFrame", *, header: bool = True) -> str:

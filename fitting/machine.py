@@ -19,7 +19,7 @@ def free_memory() -> int:
     """In bytes."""
     import psutil
 
-    return max(0, min(psutil.virtual_memory().available, *_room_in_cgroups(), 2**63))
+    return max(0, min([psutil.virtual_memory().available, *_room_in_cgroups()]))
 
 
 def _room_in_cgroups() -> Iterator[int]:

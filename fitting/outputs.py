@@ -1,13 +1,12 @@
 """Which files a command may replace: its own earlier output, and others only if asked."""
 
 import csv
-import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from fitting.errors import InputError
-from fitting.files import FIT_MARKER, PathLike, check_writable
+from fitting.files import FIT_MARKER, PathLike, check_writable, followed
 
 TABLES = (".csv", ".tex")
 PICTURES = (".png", ".pdf", ".svg")
@@ -25,7 +24,6 @@ _PARTS_OF_RESULTS = {
     "scores.csv": _SCORES,
 }
 _SECOND_SIGNS = {"recovery.csv": "summary.csv", "truth.csv": "study.toml", "scores.csv": "splits.csv"}
-_OWN_COLUMNS = 4  # a table's last columns are the command's, and those before them the study's
 
 
 def check_output_file(
@@ -37,7 +35,7 @@ def check_output_file(
     inputs: Iterable[PathLike] = (),
 ) -> None:
     """`inputs` may be patterns."""
-    path, target = Path(path), Path(os.path.realpath(path))
+    path, target = Path(path), followed(path)
     if target.is_dir():
         raise InputError(f"{path}: is a folder. Name a file.")
     if any(_is_read(target, Path(each)) for each in inputs):
@@ -62,23 +60,26 @@ def _is_own(path: Path, is_own: Callable[[Path], bool]) -> bool:
 
 def _is_read(target: Path, pattern: Path) -> bool:
     if "*" in pattern.name:
-        return Path(os.path.realpath(pattern.parent)) == target.parent and fnmatchcase(target.name, pattern.name)
+        return followed(pattern.parent) == target.parent and fnmatchcase(target.name, pattern.name)
     return target.exists() and pattern.exists() and target.samefile(pattern)
 
 
-def has_columns(columns: Sequence[str]) -> Callable[[Path], bool]:
-    """Whether a table, in CSV or LaTeX, ends in the same columns. One that the user has added to does not."""
+def has_columns(columns: Sequence[str], optional: Collection[str] = ()) -> Callable[[Path], bool]:
+    """Whether a CSV or LaTeX table has the same columns but for `optional` ones. A column that a user added counts."""
 
     def is_own(path: Path) -> bool:
         with path.open(encoding="utf-8", errors="replace", newline="") as file:
             lines = [file.readline(1_000_000) for _ in range(3)]
-        if lines[0].startswith(r"\begin{tabular}"):
-            found = lines[2].replace("\\", "").strip().split(" & ")
-        else:
-            found = next(csv.reader(lines), [])
-        return found[-_OWN_COLUMNS:] == list(map(str, columns))[-_OWN_COLUMNS:]
+        is_latex = lines[0].startswith(r"\begin{tabular}")
+        found = lines[2].split(" & ") if is_latex else next(csv.reader(lines), [])
+        return _spelt(found) - _spelt(optional) == _spelt(columns) - _spelt(optional)
 
     return is_own
+
+
+def _spelt(columns: Iterable[object]) -> set[str]:
+    """Without what escaping has added."""
+    return {"".join(filter(str.isalnum, str(column))) for column in columns}
 
 
 def holds(text: str) -> Callable[[Path], bool]:

@@ -20,6 +20,7 @@ from fitting.files import PathLike, new_file
 from fitting.outputs import PICTURES, SIGNATURE, TABLES, check_output_file, has_columns, holds
 from fitting.pages import render_page
 from fitting.results import Fit
+from fitting.results.migration import shareable_description
 from fitting.results.tidy import element_names
 
 MAX_TABLE_ROWS = 300
@@ -67,7 +68,7 @@ def _parts(fit: Fit) -> _Parts:
         tasks.append({
             "name": name,
             "key": key,
-            "lines": fit.run["data"][name]["description"],
+            "lines": shareable_description(fit.run, name),
             "r2": r_squared(means[name]["observed"], means[name]["mean"]),
             "ceiling": noise_ceiling(fit, name),
             "cells": len(check),

@@ -78,9 +78,7 @@ def _for_each(study: Study, column: str) -> Jobs:
     rows: dict[str, dict[str, np.ndarray]] = {}
     for name, table in tables.items():
         if table.has(column):
-            table.refuse_missing(column)
-            table.refuse_unsure_letters(column)
-            rows[name] = table.text(column).groupby(table.text(column), observed=True).indices
+            rows[name] = dict(zip(table.levels(column), table.groups([column]), strict=True))
     if not rows:
         columns = dict.fromkeys(each for table in tables.values() for each in [*table.headers, *table.unread])
         raise InputError(f"{study.name}: no task has a column {column!r}. {suggestion(column, columns)}")

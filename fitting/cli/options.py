@@ -85,6 +85,7 @@ class Output(NamedTuple):
     path: Path | None
     overwrite: bool
     inputs: Sequence[PathLike]
+    groupings: Sequence[str] = ()  # columns that the same command writes with other options
 
     def check(self, is_own: Callable[[Path], bool] = lambda _: True, suffixes: Sequence[str] = TABLES) -> "Output":
         """Call it before any slow work, too."""
@@ -95,7 +96,7 @@ class Output(NamedTuple):
     def show(self, table: "pd.DataFrame") -> None:
         """It is printed first, so that a file that cannot be written loses nothing."""
         show(table, whole=self.path is None)
-        self.check(has_columns(table.columns))
+        self.check(has_columns(table.columns, self.groupings))
         if self.path is not None and self.path.suffix.lower() == ".tex":
             with new_file(self.path) as staged:
                 staged.write_text(fitting.latex_table(table), encoding="utf-8")

@@ -104,6 +104,6 @@ def power(
 ) -> None:
     """The chance, by sample size, that a contrast excludes zero or that the true model wins."""
     loaded = fitting.Study.load(study)
-    output = Output(out, overwrite, loaded.inputs).check(has_columns(["power", "se", "datasets", "failed"]))
+    output = Output(out, overwrite, loaded.inputs).check(has_columns(["size", "power", "se", "datasets", "failed"]))
     options = {"contrast": contrast, "against": against, "datasets": datasets, **_truth(values, posterior), **settings}
     output.show(fitting.power(loaded, sizes, **options))

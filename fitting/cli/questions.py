@@ -24,6 +24,11 @@ def _load(folder: Path, *, trust_model: bool = False) -> "fitting.Fit":
     return fit
 
 
+def _groupings(fit: "fitting.Fit") -> list[str]:
+    columns = [column for task in fit.tasks.values() for column in task.long()]
+    return [*columns, *fit.run["study"].get("utterance_parts", [])]
+
+
 @app.command()
 def compare(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders of fits to the same data.")],
@@ -64,7 +69,7 @@ def fitted(
 ) -> None:
     """Observed means beside the model's, by any conditions or parts of the utterance."""
     fit = _load(folder)
-    Output(out, overwrite, fit.inputs).check().show(fitting.fitted(fit, task, by))
+    Output(out, overwrite, fit.inputs, _groupings(fit)).check().show(fitting.fitted(fit, task, by))
 
 
 @app.command()
@@ -80,7 +85,7 @@ def criticise(
 ) -> None:
     """A predictive check, worst cells first, and notices of weakly informed parameters."""
     fit = _load(folder, trust_model=trust_model)
-    output = Output(out, overwrite, fit.inputs).check()
+    output = Output(out, overwrite, fit.inputs, _groupings(fit)).check()
     output.show(fitting.sensitivity(fit) if sensitivity else fitting.predictive_check(fit, task, by, prior=prior))
     for notice in fitting.notices(fit):
         print(f"\n{notice}")

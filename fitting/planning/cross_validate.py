@@ -16,7 +16,7 @@ from fitting.inference.target import Target
 from fitting.pipeline import Inference, infer, quadrature
 from fitting.single import as_settings
 from fitting.study import Study
-from fitting.study.people import id_at_two_sites
+from fitting.study.people import refuse_id_at_two_sites
 from fitting.study.rules import trial_counts
 
 _DRAWS_AT_ONCE = 256
@@ -30,8 +30,7 @@ def _people(study: Study) -> dict[str, np.ndarray]:
             raise InputError(f"{study.name}: task {name} has no `participant` column, so no one can be left out.")
         prefix = "" if study.spec.shared_participants else f"{at}:"
         study.trials[name].refuse_missing("participant")
-        if notice := id_at_two_sites(study.trials[name], study.tasks[name].spec):
-            raise InputError(f"{study.name}: tasks.{name}: {notice}")
+        refuse_id_at_two_sites(study.trials[name], study.tasks[name].spec)
         people[name] = prefix + study.trials[name].map("participant", str, object)
     if not people:
         raise InputError(f"{study.name}: has only calibration tasks.")

@@ -1,6 +1,6 @@
 """A study's design at some sample size, with made-up people in place of the real ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from fitting.errors import InputError
 from fitting.spec import ParameterSpec, as_list
 from fitting.study import Study
-from fitting.study.export import lookup_frames, plain_spec, text_frame, trial_frame
+from fitting.study.export import lookup_frames, plain_spec, text_frame, trial_columns, trial_frame
 from fitting.study.factors import numeric_columns
 from fitting.study.lookups import lookup_rows, with_lookups
 from fitting.study.parse import document_of
@@ -38,7 +38,8 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
     models = [study, *rivals.values()]
     frames = {name: _with_columns_of(list(rivals.values()), study, name) for name in study.tasks}
     grouping = {header_key(each) for model in models for each in _named(model, "varies") + _named(model, "by")}
-    people = {"participant", *filter(is_named_like_ids, grouping)}
+    varying = {header_key(each) for model in models for each in _named(model, "varies")}
+    people = {"participant", *filter(is_named_like_ids, grouping), *varying - _stimuli(study)}
     aliases = {key: _aliases(frames, key, size) for key in people}
     attributes = {header_key(column) for model in models for column in numeric_columns(model.spec)} - grouping
 
@@ -56,11 +57,14 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
             stand_ins = dict(zip(made_up, real["participant"][rows], strict=True)) | stand_ins
         frames[name] = _with_new_attributes(frame, people, attributes, rng)
 
-    lookups = {name: _rekeyed(study, name, frame, stand_ins, rng) for name, frame in lookup_frames(study).items()}
+    lookups = lookup_frames(study)
+    for key in sorted(people):
+        real_ones = stand_ins if key == "participant" else {alias: real for real, alias in aliases[key].items()}
+        lookups = {name: _rekeyed(study, name, frame, key, real_ones, rng) for name, frame in lookups.items()}
     spec = replace(
         plain_spec(study, lookups),
         parameters={name: _with_aliases(entry, aliases) for name, entry in study.spec.parameters.items()},
-        variants={name: _variant_on_design(study, name, rivals.get(name)) for name in study.spec.variants},
+        variants={name: _variant_on_design(study, name, rivals.get(name), lookups) for name in study.spec.variants},
     )
     tables = {name: Prepared(as_table(study, name, frame)) for name, frame in (lookups | frames).items()}
     return Study(spec, name=study.name, folder=study.folder, tables=tables, source=study.source, earlier=study)
@@ -77,6 +81,12 @@ def refuse_past_limit(trials: float) -> None:
 
 def _named(study: Study, key: str) -> list[str]:
     return [column for entry in study.spec.parameters.values() for column in as_list(getattr(entry, key))]
+
+
+def _stimuli(study: Study) -> set[str]:
+    """Any other column that a parameter varies with may hold people, whatever its name."""
+    displays = study.structure.family.displays
+    return {"item", *map(header_key, study.structure.setup.on(displays.table) if displays else [])}
 
 
 def _variants(study: Study) -> dict[str, Study]:
@@ -102,7 +112,7 @@ def _with_columns_of(rivals: list[Study], study: Study, name: str) -> pd.DataFra
     return pd.concat([own, text_frame(table, extra, {})], axis=1) if extra else own
 
 
-def _variant_on_design(study: Study, name: str, rival: Study | None) -> dict[str, Any]:
+def _variant_on_design(study: Study, name: str, rival: Study | None, kept: Collection[str]) -> dict[str, Any]:
     """Without the keys that made the columns which the design now has."""
     overrides = dict(study.spec.variants[name])
     if rival is None:
@@ -111,13 +121,12 @@ def _variant_on_design(study: Study, name: str, rival: Study | None) -> dict[str
     for task, entry in overrides.get("tasks", {}).items():
         tasks[task] = entry = dict(entry)
         if task in study.tasks:
+            own = trial_columns(study, task)
             for key in entry.keys() & {"columns", "constants", "recode"}:
-                own = trial_frame(study, task).columns
                 entry[key] = {column: each for column, each in entry[key].items() if column in own}
-    read, kept = lookup_frames(rival), lookup_frames(study)
     tables = {
         table: overrides.get("tables", {}).get(table, {}) if table in kept else document_of(rival.spec.tables[table])
-        for table in read
+        for table in lookup_frames(rival)
     }
     return overrides | {"tasks": tasks, "tables": tables}
 
@@ -206,7 +215,7 @@ def _with_new_attributes(
     frame: pd.DataFrame, people: set[str], attributes: set[str], rng: np.random.Generator
 ) -> pd.DataFrame:
     """A number that belongs to a person, such as age, is drawn anew from the spread of the real ones."""
-    for who in [column for column in frame if header_key(column) in people][:1]:
+    for who in [column for column in frame if header_key(column) in people]:
         person = pd.factorize(frame[who])[0]
         first = np.unique(person, return_index=True)[1]
         for column in [column for column in frame if header_key(column) in attributes]:
@@ -220,17 +229,17 @@ def _with_new_attributes(
 
 
 def _rekeyed(
-    study: Study, name: str, frame: pd.DataFrame, stand_ins: Mapping[str, str], rng: np.random.Generator
+    study: Study, name: str, frame: pd.DataFrame, key: str, stand_ins: Mapping[str, str], rng: np.random.Generator
 ) -> pd.DataFrame:
-    """A lookup by participant, for the made-up ones."""
+    """A lookup by the people in column `key`, for the made-up ones."""
     on = study.structure.setup.on(name)
-    if not any(map(is_participant, on)):
+    if key not in map(header_key, on):
         return frame
-    who, table = next(filter(is_participant, frame)), as_table(study, name, frame)
+    who, table = next(each for each in frame if header_key(each) == key), as_table(study, name, frame)
     real = as_table(study, name, pd.DataFrame({who: list(stand_ins.values())}))
     known = real.find(who, table.spellings(who), ids=True) >= 0
     theirs = table.groups([who])
     taken = [theirs[at] for at in lookup_rows(real.rows(known), table, [who])]
     ids = np.repeat(np.array(list(stand_ins))[known], list(map(len, taken)))
     values = set(map(header_key, frame)) - set(map(header_key, on))
-    return _with_new_attributes(frame.iloc[np.concatenate(taken)].assign(**{who: ids}), {"participant"}, values, rng)
+    return _with_new_attributes(frame.iloc[np.concatenate(taken)].assign(**{who: ids}), {key}, values, rng)

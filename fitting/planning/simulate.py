@@ -69,7 +69,8 @@ class Simulator(NamedTuple):
     ) -> "Simulator":
         use_compilation_cache()
         design = design_of(study, size, np.random.default_rng(seed).spawn(1)[0])
-        return cls(design, study if size is None else design, values or {}, posterior)
+        own, new = ([each.shape for each in one.model.variables if not each.is_effect] for one in (study, design))
+        return cls(design, study if own == new else design, values or {}, posterior)
 
     def data_set(self, seed: int | list[int]) -> Simulation:
         """Individual effects are never the posterior's, which are real people's."""

@@ -8,6 +8,7 @@ import pandas as pd
 from fitting.tables.labels import THOUSANDS, label_key
 
 _MATCHED_TO_LABELS = ("state", "utterance", "judgment")
+_EQUALS = re.compile(r"equals = .*(?=: dropped)")
 
 
 def migrated_run(run: dict[str, Any]) -> dict[str, Any]:
@@ -16,6 +17,12 @@ def migrated_run(run: dict[str, Any]) -> dict[str, Any]:
     if run["format_version"] < 3:
         run = run | {"inputs": [], "model_file": None}
     return run
+
+
+def shareable_description(run: dict[str, Any], task: str) -> list[str]:
+    """Earlier formats kept the values that a rule excludes, which may be ids."""
+    lines = run["data"][task]["description"]
+    return lines if run["format_version"] >= 3 else [_EQUALS.sub("equals = (withheld)", line) for line in lines]
 
 
 def migrated_study(

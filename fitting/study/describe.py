@@ -9,9 +9,10 @@ import pandas as pd
 from fitting.models.density import Variable
 from fitting.spec import as_list
 from fitting.study.lookups import with_keys_listed
-from fitting.study.notices import idle_keys, notices
+from fitting.study.notices import notices
 from fitting.study.people import count_people
 from fitting.study.rules import merges
+from fitting.study.usage import idle_keys
 from fitting.tables import Table
 from fitting.tables.account import counted as amount
 from fitting.tables.labels import match

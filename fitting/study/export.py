@@ -11,15 +11,13 @@ import pandas as pd
 
 from fitting.errors import InputError
 from fitting.files import PathLike, check_output_folder, csv_text, new_folder
-from fitting.models.registry import build_family
 from fitting.spec import StudySpec, TableSpec, without_reading
 from fitting.study.lookups import lookup_rows
 from fitting.study.parse import document_of
 from fitting.study.people import may_identify
 from fitting.study.rules import withheld
-from fitting.study.structure import Structure
 from fitting.study.study import Study
-from fitting.study.values import from_table
+from fitting.study.usage import columns_read
 from fitting.tables import Table, header_key
 from fitting.tables.labels import is_missing
 
@@ -33,38 +31,33 @@ def text_frame(table: Table, columns: Iterable[str], labels: Mapping[str, Sequen
     return pd.DataFrame(cells)
 
 
-def trial_frame(study: Study, name: str, others: Iterable[str] = ()) -> pd.DataFrame:
-    """Only the columns that the model reads, those that say whose trial it is, and `others`."""
+def trial_columns(study: Study, name: str) -> list[str]:
+    """Only those that the model reads, and those that say whose trial it is."""
     table, task = study.trials[name], study.tasks[name]
-    optional = ["participant", *["trial"] * (task.response_name == "points")]
-    columns = [*filter(table.has, optional), *study.structure.columns(task), *filter(table.has, [*others, "count"])]
-    return text_frame(table, columns, {**study.structure.axes, "judgment": task.spec.scale or []})
+    optional = ["participant", "trial"] if task.response_name == "points" else ["participant"]
+    return [*filter(table.has, optional), *study.structure.columns(task), *filter(table.has, ["count"])]
+
+
+def trial_frame(study: Study, name: str) -> pd.DataFrame:
+    labels = {**study.structure.axes, "judgment": study.tasks[name].spec.scale or []}
+    return text_frame(study.trials[name], trial_columns(study, name), labels)
 
 
 def lookup_frames(study: Study) -> dict[str, pd.DataFrame]:
-    """The columns that the model reads, found by watching it read. A lookup that is only joined has none.
+    """The columns that the model reads. A lookup that is only joined has none.
 
     A table of parameter values keeps only the rows that trials use, unless it is keyed as the displays are.
     """
-    setup = study.structure.setup
-    if not setup.tables:
-        return {}
-    watched = {name: replace(table, used=set()) for name, table in setup.tables.items()}
-    family = build_family(replace(setup, tables=watched), study.source)
-    whole = {name for name, table in watched.items() if table.used}
-    structure = Structure(replace(setup, tables=watched), family)
-    for parameter in (name for name, entry in study.spec.parameters.items() if entry.table):
-        with suppress(InputError):  # no task reaches it, or it would have been refused before
-            from_table(structure, parameter)
-
-    frames = {}
-    for name, table in watched.items():
-        if used := set(table.used or ()):
+    structure, frames = study.structure, {}
+    setup, family = structure.setup, structure.family
+    for name, (used, by_the_family) in columns_read(study).items():
+        if used:
+            table = setup.tables[name]
             columns = [header for header in table.headers if header in used]
             columns += [column for column in setup.on(name) if header_key(column) not in map(header_key, columns)]
             keyed = [factor.columns for factor in structure.factors.values() if factor.table == name]
             as_displays = family.displays and keyed == [tuple(setup.on(family.displays.table))]
-            rows = table if name in whole or as_displays or not keyed else _rows_in_use(study, table, keyed[0])
+            rows = table if by_the_family or as_displays or not keyed else _rows_in_use(study, table, keyed[0])
             frames[name] = pd.DataFrame({each: text_frame(rows, [each], structure.axes)[each] for each in columns})
     return frames
 
@@ -108,8 +101,7 @@ def without_ids(study: Study) -> dict[str, Any]:
             entry[key] = {column: shown(column, values) for column, values in entry[key].items()}
         if "exclude" in entry:
             entry["exclude"] = [
-                rule | {"equals": shown(rule["column"], rule["equals"])} if "equals" in rule else rule
-                for rule in entry["exclude"]
+                rule | {"equals": withheld(rule["equals"])} if "equals" in rule else rule for rule in entry["exclude"]
             ]
         return entry
 

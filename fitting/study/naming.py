@@ -90,7 +90,8 @@ def _recoded(table: Table, column: str, spec: TableSpec) -> Table:
     blanked = {cell for cell in left if translates and is_missing(cell)}
     for cell in sorted(blanked - {""}):
         table = table.merging(f"{column}: {cell!r} is read as missing, since `recode` does not list it")
-    if idle := [code for at, code in enumerate(codes) if at not in set(found)]:
+    met = set(found)
+    if idle := [code for at, code in enumerate(codes) if at not in met]:
         others = [cell for cell in left if not is_missing(cell)]
         if others:
             summary = f"`recode` of {column} lists something that no row has, and leaves other cells as they are."

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fitting.errors import InputError, suggestion
 from fitting.spec import Exclusion, LookupSpec, ParameterSpec, StudySpec, TaskSpec, parameter_name
 from fitting.tables import header_key
-from fitting.tables.delimited import decode
+from fitting.tables.text import decode
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from fitting.errors import InputError
 from fitting.spec import TableSpec, as_list
 from fitting.tables import Notice, Table, header_key
 
@@ -41,10 +42,23 @@ def may_identify(table: Table, spec: TableSpec, column: str) -> bool:
     return pairs["value"].is_unique and len(pairs) > 2
 
 
+def are_shared(table: Table, spec: TableSpec, column: str, rows: np.ndarray) -> bool:
+    """Whether each of the column's values in those rows is known to be several people's, and so is no one's id."""
+    if not (rows.any() and table.has("participant")) or may_identify(table, spec, column):
+        return False
+    pairs = pd.DataFrame({"value": table.text(column).array.codes, "person": table.text("participant").array.codes})
+    return pairs[rows].drop_duplicates()["value"].value_counts().min() > 1
+
+
 def count_people(table: Table, rows: np.ndarray | bool = True) -> int:
     if not table.has("participant"):
         return 0
     return len(np.unique(table.text("participant").array.codes[rows & ~table.missing("participant")]))
+
+
+def refuse_id_at_two_sites(table: Table, spec: TableSpec) -> None:
+    if notice := id_at_two_sites(table, spec):
+        raise InputError(f"{table.name}: {notice}")
 
 
 def id_at_two_sites(table: Table, spec: TableSpec) -> Notice | None:

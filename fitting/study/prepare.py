@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitting.models import Setup
-from fitting.spec import TaskSpec
 from fitting.study import mistakes
 from fitting.study.lookups import with_lookups
 from fitting.study.naming import Needs, read_as_named
 from fitting.study.parse import document_of
 from fitting.study.people import SITES
-from fitting.study.rules import dropping, with_exclusions, with_where
+from fitting.study.rules import dropping, tested_columns, with_exclusions, with_where
 from fitting.study.structure import Structure, Task
 from fitting.tables import Source, Table, header_key
 from fitting.tables.labels import TRUTH, as_number, is_missing, match
@@ -34,7 +33,7 @@ def needs_of(structure: Structure, task: Task, design: Sequence[str] = ()) -> Ne
     lookups = structure.setup.tables.values()
     columns = [
         column
-        for column in [*structure.columns(task), *_tested(task.spec)]
+        for column in [*structure.columns(task), *tested_columns(task.spec)]
         if column == task.response_column or not (column.lower() == "task" or any(each.has(column) for each in lookups))
     ]
     labels: dict[str, Sequence[Any]] = {axis: structure.axes[axis] for axis in task.agent.axes}
@@ -63,7 +62,7 @@ def prepared_trials(origin: Origin, task: Task, needs: Needs, setup: Setup) -> T
     design = [*needs.columns, *needs.labels, *(column for lookup in setup.tables for column in setup.on(lookup))]
     if as_saved:
         table = mistakes.without_trial_counter(table, spec, design)
-    table = with_exclusions(with_where(with_lookups(table, _tested(spec), setup), spec), spec, f"{key}.exclude")
+    table = with_exclusions(with_where(with_lookups(table, tested_columns(spec), setup), spec), spec, f"{key}.exclude")
     labels = needs.labels.get(needs.response, [])
     table = _with_listed_response(table, needs.response, labels)
     mistakes.refuse_missing_lookalike(table, needs.response, labels)
@@ -74,10 +73,6 @@ def prepared_trials(origin: Origin, task: Task, needs: Needs, setup: Setup) -> T
         if task.response_name == "slider":
             mistakes.refuse_proportions(table, spec)
     return table
-
-
-def _tested(spec: TaskSpec) -> list[str]:
-    return [*spec.where, *(rule.column for rule in spec.exclude if rule.column)]
 
 
 def _with_listed_response(table: Table, column: str, labels: Sequence[Any]) -> Table:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fitting.errors import InputError, suggestion
 from fitting.spec import Exclusion, Label, TableSpec, TaskSpec, as_list
-from fitting.study.people import count_people, holds_ids, id_at_two_sites, may_identify
+from fitting.study.people import are_shared, count_people, holds_ids, may_identify, refuse_id_at_two_sites
 from fitting.tables import Table, label_key
 from fitting.tables.account import counted, listed
 from fitting.tables.labels import TRUTH, is_missing, match
@@ -56,6 +56,11 @@ def dropping(table: Table, rows: np.ndarray, reason: str) -> Table:
     return table.dropping(rows, reason, count_people(table) - count_people(table, ~rows) if rows.any() else 0)
 
 
+def tested_columns(spec: TableSpec) -> list[str]:
+    rules = spec.exclude if isinstance(spec, TaskSpec) else []
+    return [*spec.where, *(rule.column for rule in rules if rule.column)]
+
+
 def with_where(table: Table, spec: TableSpec) -> Table:
     for column, wanted in spec.where.items():
         labels: list[Label] = as_list(wanted)
@@ -65,7 +70,7 @@ def with_where(table: Table, spec: TableSpec) -> Table:
             raise InputError(
                 f"{table.name}: `where` wants {column} {label!r}, which no row has. {suggestion(label, cells)}"
             )
-        reason = f"where {column} = {_shown(table, spec, column, wanted)}"
+        reason = f"where {column} = {withheld(wanted) if may_identify(table, spec, column) else repr(wanted)}"
         unwanted = table.by_row(column, found, int) < 0
         # The study has named these labels, so each has one spelling from here on, and none is missing.
         spelling = {at: cell for cell, at in zip(cells, found, strict=True)}
@@ -88,8 +93,7 @@ def with_exclusions(table: Table, spec: TaskSpec, key: str) -> Table:
             raise InputError(f"{key}: `fewer_trials_than` needs a rule of its own.")
         hit = np.zeros(len(table), bool)
         if rule.column and rule.equals is not None:
-            table, hit = _equal(table, spec, rule.column, as_list(rule.equals))
-            settings["equals"] = _shown(table, spec, rule.column, rule.equals)
+            table, hit, settings["equals"] = _equal(table, spec, rule.column, rule.equals)
         table, hit = _excluded(table, spec, rule, hit)
         table = dropping(table, hit, "exclude " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
     return table
@@ -107,36 +111,36 @@ def withheld(labels: Label | list[Label]) -> str:
     return f"({counted(len(as_list(labels)), 'value')}, withheld)"
 
 
-def _shown(table: Table, spec: TableSpec, column: str, labels: Label | list[Label]) -> str:
-    return withheld(labels) if may_identify(table, spec, column) else repr(labels)
-
-
 def _rule_matches(table: Table, spec: TableSpec, column: str, labels: list[Label]) -> list[int]:
-    found = matched(table, column, labels, ids=False)
-    for position, label in enumerate(labels):
-        if isinstance(label, float) and label % 1:
-            cells = [cell for cell, at in zip(table.spellings(column), found, strict=True) if at == position]
-            if len(cells) > 1:
-                raise InputError(f"{table.name}: {column} {label} could be {listed(cells)}. Write it in quotes.")
-    return matched(table, column, labels, ids=True) if holds_ids(spec, column) else found
+    for label in (label for label in labels if isinstance(label, float) and label % 1):
+        alike = matched(table, column, [label], ids=False)
+        cells = [cell for cell, at in zip(table.spellings(column), alike, strict=True) if at == 0]
+        if len(cells) > 1:
+            raise InputError(f"{table.name}: {column} {label} could be {listed(cells)}. Write it in quotes.")
+    return matched(table, column, labels, ids=holds_ids(spec, column))
 
 
-def _equal(table: Table, spec: TaskSpec, column: str, labels: list[Label]) -> tuple[Table, np.ndarray]:
+def _equal(table: Table, spec: TaskSpec, column: str, equals: Label | list[Label]) -> tuple[Table, np.ndarray, str]:
+    """And the rows that match, and the labels as a result may show them."""
+    labels: list[Label] = as_list(equals)
     found = _rule_matches(table, spec, column, labels)
-    table = with_merges_listed(table, column, labels, found)
+    table, hit = with_merges_listed(table, column, labels, found), table.by_row(column, found, int) >= 0
     if idle := [str(label) for at, label in enumerate(labels) if at not in found]:
         others = [cell for cell, at in zip(table.spellings(column), found, strict=True) if at < 0]
         summary = f"`exclude` lists a value of {column} that no row has."
         table = table.noticing(summary, f"No row has {listed(idle)}. {suggestion(idle[0], others)}")
-    return table, table.by_row(column, found, int) >= 0
+    name_no_one = all(label == "" or label_key(label) in ("true", "false") for label in labels)
+    if name_no_one or (not idle and are_shared(table, spec, column, hit)):
+        return table, hit, repr(equals)
+    private = f"{column}: `exclude` lists {listed(list(map(str, labels)))}, which results withhold"
+    return table.merging(private), hit, withheld(equals)
 
 
 def _excluded(table: Table, spec: TaskSpec, rule: Exclusion, hit: np.ndarray) -> tuple[Table, np.ndarray]:
     """The rows that a rule drops, given those that equal its labels."""
     person = np.arange(len(table))
     if rule.drop == "participant" or rule.mean_below is not None or rule.fewer_trials_than is not None:
-        if notice := id_at_two_sites(table, spec):
-            raise InputError(f"{table.name}: {notice}")
+        refuse_id_at_two_sites(table, spec)
         person = table.keys(["participant"])[1]
     if rule.column is None:
         return table, np.bincount(person, trial_counts(table))[person] < (rule.fewer_trials_than or 0)

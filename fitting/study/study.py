@@ -25,7 +25,7 @@ from fitting.study.layout import Layout
 from fitting.study.lookups import read_lookup, with_lookups
 from fitting.study.mistakes import refuse_idle_keys
 from fitting.study.parse import document_of, merged, parse_study, read_toml
-from fitting.study.people import id_at_two_sites, is_participant
+from fitting.study.people import is_participant, refuse_id_at_two_sites
 from fitting.study.prepare import Origin, Prepared, needs_of, prepared_trials, recipe_of
 from fitting.study.probe import needs_probe, probe
 from fitting.study.structure import Structure, Task
@@ -132,8 +132,8 @@ class Study:
         if not self.layout.pooled_size:
             raise InputError(f"{self.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
         for name, task in self.tasks.items():
-            if any(map(is_participant, task.factors)) and (notice := id_at_two_sites(self.trials[name], task.spec)):
-                raise InputError(f"{self.name}: tasks.{name}: {notice}")
+            if any(map(is_participant, task.factors)):
+                refuse_id_at_two_sites(self.trials[name], task.spec)
 
     def variant(self, /, **overrides: Any) -> "Study":
         """The study with some keys changed. It keeps these trials, whether real or simulated, unless given a `file`."""

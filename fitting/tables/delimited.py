@@ -3,11 +3,9 @@
 import csv
 import io
 import re
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count, islice
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 
@@ -16,27 +14,7 @@ from fitting.tables.header import Wanted, find_header
 from fitting.tables.limits import MAX_BYTES, MAX_ROWS, refuse_past_limits
 from fitting.tables.table import Dialect, Table, new_table
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid
 _ROWS_SAMPLED = 5
-_CELLS_PAST_THE_HEADER = 4  # that are searched for what an unquoted separator has pushed there
-
-
-def decode(content: bytes, name: str, encoding: str | None = None) -> tuple[str, bool]:
-    """The text with Unix line ends, and whether it had to be taken for Windows-1252."""
-    text, legacy = None, False
-    if encoding:
-        with suppress(UnicodeError):
-            text = content.decode(encoding).removeprefix("\ufeff")
-    else:
-        valid = charset_normalizer.from_bytes(
-            content, steps=1, chunk_size=16, threshold=np.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-        )
-        if first := min(valid, key=lambda each: _ENCODINGS.index(each.encoding), default=None):
-            text, legacy = str(first), first.encoding == "cp1252"
-    if text is None or text.count("\0", 0, 100) > 3:  # a binary file, and not the padding of a fixed-width export
-        advice = "Save it as CSV in UTF-8, or name its `encoding`."
-        raise InputError(f"{name}: not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. {advice}")
-    return text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"), legacy
 
 
 def from_text(content: str, wanted: Wanted, name: str, legacy: bool) -> Table:
@@ -58,7 +36,7 @@ def from_text(content: str, wanted: Wanted, name: str, legacy: bool) -> Table:
     lines = body.count("\n") + (not body.endswith("\n"))
     refuse_past_limits(name, min(lines, MAX_ROWS), len(kept))
     try:
-        cells, overflows = _parse(body, separator, len(names), kept)
+        cells = _parse(body, separator, len(names), kept)
     except pd.errors.ParserError:
         _refuse_stray_quote(body, separator, name, header_row)
         raise InputError(f"{name}: cannot be read as a table. Save it again as CSV.") from None
@@ -74,9 +52,9 @@ def from_text(content: str, wanted: Wanted, name: str, legacy: bool) -> Table:
         elif rowlike:
             summary = "A quoted cell holds several lines that look like rows, and counts as one."
             table = table.noticing(summary, f"See {name}, row {header_row + rowlike}.")
-    if overflows.any():
+    if (overflow := _first_overflow(body, separator, len(names), a_line_a_row=lines == len(cells))) is not None:
         advice = f"A cell that holds {separator!r} needs quotes around it."
-        raise table.error(overflows.argmax(), f"more cells than the header has. {advice}")
+        raise table.error(overflow, f"more cells than the header has. {advice}")
     return table.remarking(f"the header is row {header_row}") if header_row > 1 else table
 
 
@@ -85,13 +63,13 @@ def _rows(text: str, separator: str, *, strict: bool = False) -> "csv.Reader":
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _parse(body: str, separator: str, width: int, kept: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """The `kept` columns, and which rows have something past the header's `width`."""
-    padded = separator.join(map(str, range(width + _CELLS_PAST_THE_HEADER)))
+def _parse(body: str, separator: str, width: int, kept: list[int]) -> np.ndarray:
+    """The `kept` columns. One more is read, so that rows are counted even if none is kept."""
+    numbered = separator.join(map(str, range(width + 1)))
     frame = pd.read_csv(
-        io.BytesIO(f"{padded}\n{body}".encode(errors="replace")),
+        io.BytesIO(f"{numbered}\n{body}".encode(errors="replace")),
         sep=separator,
-        usecols=[*kept, *range(width, width + _CELLS_PAST_THE_HEADER)],
+        usecols=[*kept, width],
         index_col=False,
         dtype=object,
         na_filter=False,
@@ -99,8 +77,15 @@ def _parse(body: str, separator: str, width: int, kept: list[int]) -> tuple[np.n
         skipinitialspace=True,
         nrows=MAX_ROWS + 1,
     )
-    cells = frame.to_numpy()
-    return cells[:, : len(kept)].copy(), cells[:, len(kept) :].astype(bool).any(1)
+    return frame.to_numpy()[:, :-1].copy()
+
+
+def _first_overflow(body: str, separator: str, width: int, *, a_line_a_row: bool) -> int | None:
+    """The first row with something past the header's `width`. pandas drops that in silence when it skips columns."""
+    lines = body.split("\n")
+    suspects = [at for at, line in enumerate(lines) if not a_line_a_row or line.count(separator) >= width]
+    rows = csv.reader((lines[at] for at in suspects), delimiter=separator, skipinitialspace=True)
+    return next((at for at, row in zip(suspects, rows, strict=False) if any(row[width:])), None)
 
 
 def _rowlike_line_in_a_cell(body: str, separator: str, width: int) -> int | None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,14 @@ import pandas as pd
 from fitting.errors import InputError
 from fitting.tables import workbook
 from fitting.tables.account import Account, counted, listed
-from fitting.tables.delimited import decode, from_text
+from fitting.tables.delimited import from_text
 from fitting.tables.header import Wanted, keys_for
 from fitting.tables.limits import MAX_BYTES, refuse_past_limits
 from fitting.tables.nested import with_nested
 from fitting.tables.pcibex import from_pcibex, is_pcibex
 from fitting.tables.stack import stacked
 from fitting.tables.table import Dialect, Table, as_text, categorical
+from fitting.tables.text import decode
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 
@@ -117,7 +119,7 @@ def _from_file(path: Path, wanted: Wanted, sheets: Sequence[str], encoding: str 
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror or 'it is damaged'}.") from None
     if suffix == ".json":
-        return {"": _from_json(text, name)}
+        return {"": replace(_from_json(text, name), dialect=Dialect(legacy=legacy))}
     return {"": from_pcibex(text, name, legacy) if is_pcibex(text) else from_text(text, wanted, name, legacy)}
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import fitting
 from fitting import Fit, InputError, Study
+from tests.conftest import ROOT
 
 IDS = [f"secret{at}" for at in range(8)]
 AGES = [23.0, 31.0, 38.0, 44.0, 52.0, 57.0, 63.0, 71.0]
@@ -103,3 +104,38 @@ def test_an_own_model_keeps_only_the_columns_that_it_reads(tmp_path):
     stored = Fit.load(tmp_path / "fit")
     assert json.loads(stored.tree["tables"].attrs["names"])[0] == "worlds"
     assert stored.study.counts(next(iter(loaded.tasks))).equals(loaded.counts(next(iter(loaded.tasks))))
+
+
+def named(task=None, parameters=None, **top):
+    trials = pd.DataFrame({"who": IDS, "age": AGES, "state": ["a", "b"] * 4, "utterance": "x", "kind": ["u", "v"] * 4})
+    return Study.from_dict(
+        {"model": "vanilla", "states": ["a", "b"], "utterances": ["x", "y"], "parameters": parameters or {}, **top}
+        | {"tasks": {"t": {"agent": "S1", "file": trials.replace("secret", "secret ", regex=True)} | (task or {})}}
+    )
+
+
+def test_people_are_made_up_whatever_their_column_is_called(tmp_path):
+    slips = pd.DataFrame({"who": [each.replace("secret", "secret ") for each in IDS], "slips": np.divide(AGES, 1000)})
+    parameters = {"alpha": {"varies": "who", "predictors": "age"}, "lapse": {"table": "slips"}}
+    real = named(None, parameters, tables={"slips": {"file": slips, "on": "who"}})
+    simulation = fitting.simulate(real, {"alpha_slope_age": 0})
+    simulation.save(tmp_path / "simulated")
+    assert "secret" not in everything_in(tmp_path / "simulated")
+    assert set(simulation.tables["t"]["age"].astype(float)).isdisjoint(AGES)
+
+
+def test_an_excluded_value_is_stored_only_if_several_people_share_it(tmp_path):
+    real = named({"exclude": [{"column": "who", "equals": "secret 0"}]})
+    assert "secret 0" in str(real)
+    fitting.fit(real, draws=20, progress=False).save(tmp_path / "fit")
+    assert "secret" not in everything_in(tmp_path / "fit")
+    shared = named({"exclude": [{"column": "kind", "equals": "u"}], "columns": {"participant": "who"}})
+    assert "equals = 'u'" in shared.trials["t"].account.dropped[0].reason
+
+
+def test_a_report_of_an_earlier_result_leaves_out_the_ids_that_it_holds():
+    fit = Fit.load(ROOT / "tests/fixtures/format_1")
+    task = next(iter(fit.run["data"].values()))
+    task["description"].append("exclude column = 'id', equals = ['secret']: dropped 2 rows and 1 person")
+    page = fitting.report(fit)
+    assert "dropped 2 rows" in page and "secret" not in page

@@ -28,9 +28,11 @@ def test_only_a_commands_own_output_is_replaced(fitted_here):
         first = (fitted_here / name).read_text()
         run("fitted", "fit", "--by", "state", "--out", name)
         assert (fitted_here / name).read_text() != first
-    pd.read_csv("out.csv").assign(note="mine").to_csv("out.csv", index=False)
-    with pytest.raises(InputError, match="--overwrite"):
-        run("fitted", "fit", "--out", "out.csv")
+    annotated = pd.read_csv("out.csv").assign(note="mine")
+    for table in (annotated, annotated.set_index("note").reset_index()):
+        table.to_csv("out.csv", index=False)
+        with pytest.raises(InputError, match="--overwrite"):
+            run("fitted", "fit", "--out", "out.csv")
     assert "note" in pd.read_csv("out.csv")
     run("fitted", "fit", "--out", "out.csv", "--overwrite")
     assert "note" not in pd.read_csv("out.csv")

@@ -337,3 +337,30 @@ def test_any_table_in_any_form_gives_the_same_counts_and_its_rows_add_up(tmp_pat
     assert account["read"].tolist() == account.drop(columns="read").sum(axis=1).tolist()
     assert account["read"].sum() == len(rows) + 2 * (form == "titled")
     assert account["fitted"].sum() == expected.total()
+
+
+@pytest.mark.parametrize("note", ["", '"two\nlines"'])
+@pytest.mark.parametrize("gap", [0, 4, 50])
+def test_a_cell_past_the_header_is_refused_however_far_out(read, note, gap):
+    rows = f"state,utterance,note\na,x,{note}\n" + "a,x,\n" * 8
+    assert len(read(f"{rows}a,x,{',' * gap}\n").trials["t"]) == 10
+    with pytest.raises(InputError, match="row 11: more cells"):
+        read(f"{rows}a,x,{',' * gap},b\n")
+
+
+def test_json_in_a_legacy_encoding_is_read_as_named_or_refused(read):
+    files = {"t.json": '[{"state": "a", "utterance": "x", "g": "друг"}]'.encode("cp1251")}
+    assert read("", None, BY_G, files, file="t.json", encoding="cp1251").layout.levels["g"] == ["друг"]
+    with pytest.raises(InputError, match="encoding"):
+        read("", None, BY_G, files, file="t.json")
+    with pytest.raises(InputError, match="not text in utf-8"):
+        read("", None, BY_G, files, file="t.json", encoding="utf-8")
+
+
+def test_an_idle_key_of_a_lookup_is_reported(read):
+    lookup = {"file": "p.csv", "on": "who", "columns": {"g": "group"}, "constants": {"zzz": 1}}
+    described = str(
+        read("state,utterance,who\na,x,1\n", {"tables": {"p": lookup}}, BY_G, {"p.csv": "who,group\n1,u\n"})
+    )
+    assert "tables.p.constants: the model does not read 'zzz'" in described
+    assert "does not read 'g'" not in described
