@@ -1,7 +1,9 @@
 """What a user may set about a fit. The defaults need no tuning."""
 
 import json
+import math
 from dataclasses import asdict, dataclass
+from numbers import Real
 from typing import Any, Literal
 
 from fitting.errors import InputError
@@ -16,6 +18,7 @@ class Settings:
     chains: int = 4
     draws: int | None = None  # a chain; by default, as many as `target_ess` takes
     max_draws: int = 20_000
+    max_seconds: float | None = None  # after these, a fit ends with the draws that it has, and fails
     target_ess: int | None = None
     interval: float = 0.95
     precision: Literal["float32", "float64"] | None = None  # by default float64, except on a TPU
@@ -37,6 +40,10 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (hasattr(value, "__index__") and low <= value <= high):
                 raise InputError(f"{name} is {value!r}, and must be a whole number from {low:,} to {high:,}.")
+        if self.max_seconds is not None and not (
+            isinstance(self.max_seconds, Real) and 0 < self.max_seconds < math.inf
+        ):
+            raise InputError(f"max_seconds is {self.max_seconds!r}, and must be a positive number.")
         if not 0 < self.interval < 1:
             raise InputError(f"interval is {self.interval!r}, and must be between 0 and 1, such as 0.95.")
         if self.precision not in (None, "float32", "float64"):

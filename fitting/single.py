@@ -33,7 +33,7 @@ def fit(study: Study | PathLike, *, progress: bool = True, **settings: Any) -> F
     study = as_study(study)
     with make_runner(chosen) as runner, shown(progress) as display:
         inference = runner.run(infer(study, chosen, runner, progress=display))
-    return as_fit(inference)
+        return as_fit(inference)
 
 
 def numpyro_model(study: Study | PathLike) -> Callable[..., None]:

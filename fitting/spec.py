@@ -50,7 +50,9 @@ class LookupSpec(TableSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class TaskSpec(TableSpec):
-    agent: str
+    agent: str = ""
+    classes: dict[str, str] = field(default_factory=dict)
+    per: str | None = None
     wide: str | None = None
     given: Names | None = None
     asks: str | None = None
@@ -61,13 +63,17 @@ class TaskSpec(TableSpec):
     lapse: bool | None = None
     exclude: list[Exclusion] = field(default_factory=list)
 
+    @property
+    def agents(self) -> list[str]:
+        return list(self.classes.values()) or [self.agent]
+
     def has_agent(self, *names: str) -> bool:
         return self.agent.lower() in names
 
 
 def without_reading[T: TableSpec](spec: T) -> T:
     """The entry for a table that is already as the study needs it."""
-    blank = TaskSpec(agent="")
+    blank = TaskSpec()
     keys = [*(each.name for each in fields(TableSpec)), *(["wide", "exclude"] if isinstance(spec, TaskSpec) else [])]
     return replace(spec, **{key: getattr(blank, key) for key in keys})
 
@@ -82,9 +88,13 @@ class ParameterSpec(_Section):
     fixed: dict[str, Any] = field(default_factory=dict)
     tied: dict[str, Label] = field(default_factory=dict)
     varies: Names = field(default_factory=list)
+    random_slopes: str | None = None
     sd_prior: str | None = None
     predictors: Names = field(default_factory=list)
     slope_prior: str | None = None
+
+    def pooled(self) -> "ParameterSpec":
+        return replace(self, varies=[], random_slopes=None, sd_prior=None)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
@@ -47,9 +48,19 @@ def listener_at_depth(
     cost_convention: CostConvention = "outside_alpha",
 ) -> Listener:
     """L_depth. The speaker S_(depth+1) is `speaker` of it."""
+    literal = literal_listener(semantics, prior)
+    return deeper_listener(literal, depth, prior, alpha, cost, cost_convention)
+
+
+def deeper_listener(
+    below: Listener, levels: int, prior: ArrayLike, alpha: ArrayLike, cost: ArrayLike, cost_convention: CostConvention
+) -> Listener:
+    """The listener who is some `levels` above another."""
 
     def deeper(_: int, below: Listener) -> Listener:
         return listener(speaker(below, alpha, cost, cost_convention), prior)
 
-    literal = literal_listener(semantics, prior)
-    return lax.fori_loop(1, depth, deeper, deeper(0, literal)) if depth else literal
+    if not levels:
+        return below
+    above = jax.eval_shape(deeper, 0, below)  # a loop must keep its type, and α may be wider than `below`
+    return lax.fori_loop(0, levels, deeper, below.astype(above.dtype))

@@ -30,7 +30,7 @@ def ranks(datasets, times):
     design, settings = fitting.Study.load(common.STUDY_A), fitting.Settings(target_ess=400)
 
     async def infer_one(runner, dataset):
-        simulation = fitting.simulate(design, seed=[0, dataset])
+        simulation = fitting.simulate(design, seed=[0, dataset], calibrated=False)
         study = simulation.study
         counted = {
             name: table.with_column("count", (trial_counts(table) * times).astype(str))
@@ -40,7 +40,7 @@ def ranks(datasets, times):
 
     def rank(dataset, outcome):
         simulation, fit = outcome[0], as_fit(outcome[1])
-        at_truth = distributions_at(simulation.study, simulation.values)
+        at_truth = distributions_at(simulation.study, simulation.values, np.random.default_rng(0))
         true_log_likelihood = sum(
             at_truth[name][0][task.cell, task.responses[:, 0].astype(int)] @ task.counts
             for name, task in fit.tasks.items()

@@ -23,7 +23,9 @@ def copy(number):
 def steep(number):
     """Yoon 2020's design at an α from 10 to 40, with the other parameters from their priors."""
     alpha = 10 + 30 * (number * 7 % 30) / 29
-    return fitting.simulate(fitting.Study.load(common.STUDY_A), {"alpha": alpha}, seed=[12, number]).study
+    return fitting.simulate(
+        fitting.Study.load(common.STUDY_A), {"alpha": alpha}, seed=[12, number], calibrated=False
+    ).study
 
 
 def goal_ratings(_=0):
@@ -34,7 +36,7 @@ def goal_ratings(_=0):
 def shape(number):
     """Simulated from the default priors, in turn of each of `SHAPES`, at a random size."""
     design = SHAPES[number % len(SHAPES)](np.random.default_rng([13, number]))
-    return fitting.simulate(design, seed=[14, number]).study
+    return fitting.simulate(design, seed=[14, number], calibrated=False).study
 
 
 def _cells(count, **columns):

@@ -70,7 +70,7 @@ def predictive_check(
         group = fit.tree.children["prior"]
         draws = evenly(group, REPLICATES)
         values = completed(fit.study, stored_values(group, fit.study.layout, draws), len(draws), rng)
-        distribution = distributions_at(fit.study, values)[stored.name]
+        distribution = distributions_at(fit.study, values, rng)[stored.name]
     groups, average = _grouped(fit, stored, by)
     observed = stored.totals(stored.responses, stored.cell, stored.counts) @ average
     replicated = np.stack([stored.replicated_totals(each, rng) for each in distribution]) @ average

@@ -1,6 +1,7 @@
 """Parameter values from a posterior, from the prior or as given, and the model's predictions at them."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,10 +11,11 @@ import xarray as xr
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import RUN_BRIEFLY, numerics
 from fitting.models.density import FINE_PHI_NODES, Data, Model
+from fitting.models.sites import Variable
 from fitting.results.frames import netcdf_name
-from fitting.results.variables import labels_of
 from fitting.spec import parameter_name
 from fitting.study import Study
+from fitting.study.encode import drawn_classes
 from fitting.study.layout import Layout
 from fitting.study.values import in_range, written
 from fitting.tables import find_label
@@ -21,19 +23,29 @@ from fitting.tables import find_label
 type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
 
 
-def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray, *, effects: bool = True) -> Values:
+def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray) -> Values:
     """Those of the layout's variables that the group has, at positions among its pooled draws."""
     values = {}
-    for variable in (each for each in layout.variables if effects or not each.is_effect):
-        if (stored := group.data_vars.get(netcdf_name(variable.name))) is not None:
-            labels = {netcdf_name(dim): labels_of(layout, dim) for dim in layout.dims[variable.name]}
-            if set(labels) != set(stored.dims[2:]) or any(
-                set(each) - set(stored[dim].values) for dim, each in labels.items()
-            ):
-                raise InputError(f"{variable.name} has other levels in the fit than in the study.")
-            array = stored.sel(labels).transpose("chain", "draw", *labels).to_numpy()
-            values[variable.name] = array.reshape(-1, *variable.shape)[draws]
+    for variable in layout.variables:
+        if netcdf_name(variable.name) in group.data_vars:
+            shown = stored_array(group, variable.name, layout.dims[variable.name], layout, draws)
+            # Earlier formats stored every variable as it was sampled.
+            values[variable.name] = variable.view.sampled(shown) if group.root.attrs["format_version"] >= 4 else shown
     return values
+
+
+def stored_array(group: xr.DataTree, name: str, dims: Sequence[str], layout: Layout, draws: np.ndarray) -> np.ndarray:
+    """[draw, *dims], for the layout's levels."""
+    stored, places = group.data_vars[netcdf_name(name)], {}
+    for dim in dims:
+        if netcdf_name(dim) in stored.dims:
+            places[netcdf_name(dim)] = (
+                stored.get_index(netcdf_name(dim)).astype(str).get_indexer(list(map(str, layout.labels(dim))))
+            )
+    if not len(dims) == len(places) == stored.ndim - 2 or any((each < 0).any() for each in places.values()):
+        raise InputError(f"{name} has other levels in the fit than in the study.")
+    array = stored.isel(places).transpose("chain", "draw", *places).to_numpy()
+    return array.reshape(-1, *array.shape[2:])[draws]
 
 
 def evenly(group: xr.DataTree, count: int) -> np.ndarray:
@@ -58,10 +70,21 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
             )
             if name in study.layout.fills:
                 array = _keeping_fixed_levels(array, *study.layout.fills[name])
+            _refuse_disorder(array, variables[name], study.layout)
+            array = variables[name].view.sampled(array)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
         values[name] = np.broadcast_to(array, (count, *array.shape))
     return values
+
+
+def _refuse_disorder(array: np.ndarray, variable: Variable, layout: Layout) -> None:
+    if variable.site.ordered:
+        places = layout.fills[variable.name][1] if variable.name in layout.fills else None
+        levels = array.reshape(math.prod(variable.site.batch_shape) if places is None else len(places), -1)[:, 0]
+        free = levels if places is None else levels[np.unique(places, return_index=True)[1]]
+        if any((np.diff(free[list(each)]) < 0).any() for each in variable.site.ordered):
+            raise ValueError("it must increase from one class to the next. List the classes in that order.")
 
 
 def _with_fixed_levels(study: Study, name: str, value: Any, axes: list[list[Any]]) -> Any:
@@ -101,12 +124,12 @@ def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
     for (_, site, *_), key in zip(
         model.variables, jax.random.split(jax.random.key(seed), len(model.variables)), strict=True
     ):
-        samples[site.name] = site.prior.distribution().sample(key, site.batch_shape)
+        samples[site.name] = site.sorted(site.prior.distribution().sample(key, site.batch_shape))
     return model.filled(samples, data)
 
 
-def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
-    """Each task's response distribution [draw, cell, term]."""
+def distributions_at(study: Study, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Each task's response distribution [draw, cell, term]. Any latent classes are drawn from their shares."""
     data = study.data.with_phi_nodes(FINE_PHI_NODES)
     with numerics():
         count = len(next(iter(values.values())))
@@ -114,12 +137,14 @@ def distributions_at(study: Study, values: Values) -> dict[str, np.ndarray]:
             jax.device_get(_distributions(study.model, {name: each[at] for name, each in values.items()}, data))
             for at in range(count)
         ]
+    distributions, log_shares = jax.tree.map(lambda *each: np.stack(each), *drawn)
+    classes = drawn_classes(log_shares, rng)
     return {
-        name: np.stack([each[at][counted.cell_rows] for each in drawn])
-        for at, (name, counted) in enumerate(study.counted.items())
+        name: counted.distributions(each, classes)
+        for (name, counted), each in zip(study.counted.items(), distributions, strict=True)
     }
 
 
 @jax.jit(static_argnums=0)
-def _distributions(model: Model, values: Values, data: Data) -> list[Any]:
-    return model.distributions(values, data)
+def _distributions(model: Model, values: Values, data: Data) -> tuple[list[Any], Any]:
+    return model.distributions(values, data), model.log_shares(values, data)

@@ -1,7 +1,7 @@
 """Any agent's table: at given parameters, or over a posterior, for conditions run or not."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fitting.analysis.draws import evenly, stored_values
+from fitting.analysis.people import NEW, with_people
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import numerics
@@ -39,15 +40,18 @@ def predict(
     given: str | Sequence[str] | None = None,
     asks: str | None = None,
     at: Mapping[str, Any] | None = None,
+    new: str | Sequence[str] = (),
     **values: Any,
 ) -> pd.DataFrame:
     """A tidy table of an agent's probabilities. `values` fix parameters; a fit supplies the others.
 
-    `at` keeps some levels of a column, or sets the values of a numeric predictor.
+    `at` keeps some levels of a column, or sets the values of a numeric predictor. A prediction is for the typical
+    person, unless `at` names some, or `new` names their column, for one who is drawn from the population.
     """
     use_compilation_cache()
     study = source.study if isinstance(source, Fit) else source
-    structure = _restructured(study, values)
+    people, new = _people(source, at or {}, [new] if isinstance(new, str) else new)
+    structure = _restructured(study, values, people)
     task = TaskSpec(agent=agent, given=given if given is None or isinstance(given, str) else list(given), asks=asks)
     chosen, at = structure.find_agent(task, "predict"), {key: as_list(value) for key, value in (at or {}).items()}
     names = {header_key(name): name for name in [*structure.factors, *structure.axes]}
@@ -58,6 +62,8 @@ def predict(
     levels = find_levels(structure, {}) | {
         name: known for name, known in study.layout.levels.items() if study.tasks and known
     }
+    levels |= people
+    at = {key: value for key, value in at.items() if key not in people}
     levels |= {name: [str(each) for each in at.pop(name)] for name in list(at) if f"{name} values" in reach}
     for factor in (factor for factor in factors if not levels[factor]):
         raise InputError(f"{study.name}: no levels of {factor} are known. Give a value for each, or one for all.")
@@ -70,7 +76,10 @@ def predict(
     wiring = structure.graph.wire(output, grid.sizes, grid.codes())
 
     posterior = source.tree.children["posterior"] if isinstance(source, Fit) else None
-    draws = {} if posterior is None else stored_values(posterior, layout, evenly(posterior, POSTERIOR_DRAWS))
+    draws = {}
+    if posterior is not None:
+        chosen_draws = evenly(posterior, POSTERIOR_DRAWS)
+        draws = with_people(stored_values(posterior, layout, chosen_draws), posterior, layout, chosen_draws, new)
     if missing := [variable.name for variable in layout.variables if variable.name not in draws]:
         raise InputError(
             f"{study.name}: {chosen.name} needs values for {', '.join(missing)}. Give them, or predict from a fit."
@@ -101,13 +110,35 @@ def _tables(model: Model, plan: tuple[Node, ...], output: str, draws: Any, data:
     return jax.lax.map(table, draws) if draws else table({})[None]
 
 
-def _restructured(study: Study, values: Mapping[str, Any]) -> Structure:
-    """Without tasks or individual effects, and with `values` fixed."""
+def _people(source: Study | Fit, at: Mapping[str, Any], new: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The levels to predict for, in each group that is asked about; and the groups whose one level is new."""
+    layout = (source.study if isinstance(source, Fit) else source).layout
+    groups, people = {header_key(group): group for group in layout.groups}, {}
+    for column in (column for column in new if header_key(column) not in groups):
+        raise InputError(f"no parameter varies by {column!r}. {suggestion(column, layout.groups)}")
+    for column, wanted in at.items():
+        if group := groups.get(header_key(column)):
+            known = layout.levels[group]
+            for label in (label for label in as_list(wanted) if str(label) not in known):
+                raise InputError(f"no {group} {label!r}. {suggestion(label, known)}")
+            people[group] = list(dict.fromkeys(map(str, as_list(wanted))))
+    new = [groups[header_key(column)] for column in new]
+    for group in people.keys() & new:
+        raise InputError(f"ask for a new {group} or for named ones, not both.")
+    if (people or new) and not isinstance(source, Fit):
+        raise InputError(f"{source.name}: individual effects are known only from a fit.")
+    return people | {group: [NEW] for group in new}, new
+
+
+def _restructured(study: Study, values: Mapping[str, Any], groups: Collection[str]) -> Structure:
+    """Without tasks, with individual effects only for `groups`, and with `values` fixed."""
     declared = study.structure.family.parameters
     fitted = {variable.name: ParameterSpec() for variable in study.model.variables}
-    entries = {
-        name: replace(spec, varies=[]) for name, spec in (fitted | study.spec.parameters).items() if name in declared
-    }
+    entries = {}
+    for name, spec in (fitted | study.spec.parameters).items():
+        if name in declared:
+            varies = [group for group in as_list(spec.varies) if group in groups]
+            entries[name] = replace(spec, varies=varies) if varies else spec.pooled()
     for name, value in values.items():
         name = parameter_name(name)
         dims = declared[name].dims if name in declared else ()

@@ -25,10 +25,11 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
     log_prior = fit.tree["prior_density/log_prior"]
     draws = element_draws(fit).loc[:, population_rows(fit).to_numpy()]
     values = draws.to_numpy().T.reshape(draws.shape[1], log_prior.sizes["chain"], -1)[:, :, log_prior["draw"]]
-    components = {
-        "prior": log_prior.to_numpy(),
-        "likelihood": sum(task.log_likelihood @ task.counts for task in fit.tasks.values()),
-    }
+    if fit.run["format_version"] >= 4:
+        log_likelihood = fit.tree["prior_density/log_likelihood"].to_numpy()
+    else:  # it was not stored, and there were no latent classes
+        log_likelihood = sum(task.log_likelihood @ task.counts for task in fit.tasks.values())
+    components = {"prior": log_prior.to_numpy(), "likelihood": log_likelihood}
     table = pd.DataFrame({"parameter": draws.columns})
     for name, log_density in components.items():
         if np.ptp(log_density) < 1e-9:  # flat, so that a power changes nothing
@@ -48,6 +49,7 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
 def notices(fit: Fit) -> list[str]:
     """Parameters that the data barely moved, and pairs that trade off."""
     kept = population_rows(fit).to_numpy()
+    kept = kept & ~fit.summary["parameter"].str.endswith("_population_mean").to_numpy()  # it follows from the others
     posterior, owners = element_draws(fit).loc[:, kept], fit.summary["parameter"].to_numpy()[kept]
     prior, found = element_draws(fit, "prior"), []
     shared = posterior.columns[posterior.columns.isin(prior.columns) & ~np.isin(owners, fit.run["calibrated"])]

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -66,13 +65,13 @@ async def _in_a_wave[T, R](
     do: Callable[[T], Awaitable[R]], items: Sequence[T], size: int, display: Progress
 ) -> list[R]:
     """As each item leaves the wave, the next takes its place."""
-    waiting, results, began = iter(enumerate(items)), dict[int, R](), time.monotonic()
-    display.done(0, len(items), began)
+    waiting, results = iter(enumerate(items)), dict[int, R]()
+    display.status(f"fits: {len(items):,}", len(items))
 
     async def place() -> None:
         for at, item in waiting:
             results[at] = await do(item)
-            display.done(len(results), len(items), began)
+            display.advance(1)
 
     places = []
     for _ in range(min(size, len(items))):

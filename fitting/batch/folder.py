@@ -44,6 +44,8 @@ class Batch(NamedTuple):
 
 def _recipe(fingerprint: str, settings: Settings) -> dict[str, Any]:
     chosen = {key: value for key, value in settings.as_stored().items() if key not in _OF_THE_MACHINE}
+    if settings.max_seconds is None:  # stored batches may lack the key
+        del chosen["max_seconds"]
     return {"fingerprint": fingerprint, **chosen}
 
 

@@ -42,6 +42,7 @@ _SETTINGS = {
     "chains": (int, "Chains in each mode.  [default: 4]"),
     "draws": (int, "Exactly this many draws a chain, instead of drawing until converged."),
     "max_draws": (int, "Give up at this many draws a chain.  [default: 20000]"),
+    "max_seconds": (float, "Stop a fit after about this long. It keeps its draws, and fails its checks."),
     "target_ess": (int, "The bulk ESS to reach.  [default: 1000; 400 with effects or simulated data]"),
     "interval": (float, "The mass of the intervals.  [default: 0.95]"),
     "precision": (str, "float64 or float32.  [default: float64; float32 on a TPU]"),

@@ -30,11 +30,16 @@ Posterior = Annotated[
     Path | None,
     Option("--from", metavar="DIR", help="Draw parameters that are not --set from this fit, not the prior."),
 ]
+Calibrated = Annotated[bool, Option(help="Draw from the prior given the calibration tasks, such as norming.")]
 Datasets = Annotated[int, Option(help="How many data sets to simulate.")]
 
 
-def _truth(values: list[str] | None, posterior: Path | None) -> dict[str, Any]:
-    return {"values": assignments(values), "posterior": posterior and fitting.Fit.load(posterior)}
+def _truth(values: list[str] | None, posterior: Path | None, *, calibrated: bool) -> dict[str, Any]:
+    return {
+        "values": assignments(values),
+        "posterior": posterior and fitting.Fit.load(posterior),
+        "calibrated": calibrated,
+    }
 
 
 @app.command()
@@ -43,12 +48,15 @@ def simulate(
     out: OutFolder,
     values: Values = None,
     posterior: Posterior = None,
+    calibrated: Calibrated = True,
     size: Size = None,
     seed: Annotated[int, Option(min=0)] = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a synthetic data set, a study file that reads it, and the true values."""
-    simulation = fitting.simulate(fitting.Study.load(study), size=size, seed=seed, **_truth(values, posterior))
+    simulation = fitting.simulate(
+        fitting.Study.load(study), size=size, seed=seed, **_truth(values, posterior, calibrated=calibrated)
+    )
     simulation.save(out, overwrite=overwrite)
     print(f"Wrote {out / 'study.toml'}, its tables and truth.csv.")
 
@@ -60,6 +68,7 @@ def recover(
     out: OutFolder,
     values: Values = None,
     posterior: Posterior = None,
+    calibrated: Calibrated = True,
     size: Size = None,
     datasets: Datasets = 50,
     overwrite: Overwrite = False,
@@ -70,7 +79,11 @@ def recover(
 
     check_output_folder(out, overwrite=overwrite, marker="recovery.csv")
     table = fitting.recover(
-        fitting.Study.load(study), size=size, datasets=datasets, **_truth(values, posterior), **settings
+        fitting.Study.load(study),
+        size=size,
+        datasets=datasets,
+        **_truth(values, posterior, calibrated=calibrated),
+        **settings,
     )
     summary = fitting.recovery_summary(table)
     show(summary)
@@ -97,6 +110,7 @@ def power(
     ] = None,
     values: Values = None,
     posterior: Posterior = None,
+    calibrated: Calibrated = True,
     datasets: Datasets = 100,
     out: OutTable = None,
     overwrite: Replace = False,
@@ -105,5 +119,11 @@ def power(
     """The chance, by sample size, that a contrast excludes zero or that the true model wins."""
     loaded = fitting.Study.load(study)
     output = Output(out, overwrite, loaded.inputs).check(has_columns(["size", "power", "se", "datasets", "failed"]))
-    options = {"contrast": contrast, "against": against, "datasets": datasets, **_truth(values, posterior), **settings}
+    options = {
+        "contrast": contrast,
+        "against": against,
+        "datasets": datasets,
+        **_truth(values, posterior, calibrated=calibrated),
+        **settings,
+    }
     output.show(fitting.power(loaded, sizes, **options))

@@ -78,7 +78,11 @@ def predict(
     asks: Annotated[str | None, Option(metavar="COLUMN", help="What it is asked.")] = None,
     values: Values = None,
     at: Annotated[
-        list[str] | None, Option(metavar="COLUMN=LEVEL", help="Keep this level, or set a predictor. Repeatable.")
+        list[str] | None,
+        Option(metavar="COLUMN=LEVEL", help="Keep this level, name a person, or set a predictor. Repeatable."),
+    ] = None,
+    new: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Predict for a new participant or item. Repeatable.")
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a table (.csv, .tex) or a plot (.png, .pdf, .svg).")
@@ -94,7 +98,7 @@ def predict(
         levels.setdefault(column, []).append(level)
     loaded = fitting.Fit.load(source, trust_model=trust_model) if source.is_dir() else fitting.Study.load(source)
     output = Output(out, overwrite, loaded.inputs).check(suffixes=[*TABLES, *PICTURES])
-    table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, **assignments(values))
+    table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, new=new or (), **assignments(values))
     if out is not None and out.suffix.lower() in PICTURES:
         fitting.save_figure(fitting.plot_prediction(table), out, overwrite=overwrite)
         show(table)

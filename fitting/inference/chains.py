@@ -11,15 +11,17 @@ from numpyro.infer.hmc_util import dual_averaging
 
 from fitting.inference import nuts
 from fitting.inference.arrays import select
+from fitting.inference.arrow import AnyMetric
 from fitting.inference.draws import Draws, Statistics
+from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.integrator import Paused, Point
-from fitting.inference.metric import Metric
-from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient, whitened
+from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient
 from fitting.inference.territory import Territory
 
 # A launch does a bounded amount of work, so that Ctrl-C is heard and progress is shown.
 DRAWS_A_LAUNCH = 250
 _SEGMENTS_A_LAUNCH = 1000
+_SEGMENTS_OF_A_LARGE_MODEL = 80  # the longest trajectory takes 64
 _STEPS_A_SEGMENT = 16  # macro steps, which is enough for most trajectories
 # Trajectories have 2^d − 1 macro steps, so a lane seldom waits long for the end of a segment of this many gradients.
 _GRADIENTS_A_SEGMENT = 8
@@ -67,7 +69,7 @@ class Plan(NamedTuple):
     """What chains share."""
 
     data: Any
-    metric: Metric
+    metric: AnyMetric
     territory: Territory
     length: Any  # the number of draws to reach
     leapfrogs: Any
@@ -98,13 +100,8 @@ class _State(NamedTuple):
     trajectory: nuts.Trajectory
 
 
-def density_in(metric: Metric, log_density: LogDensity, data: Any) -> ValueAndGradient:
-    def unbent_density(unbent: Array) -> tuple[Array, Array]:
-        position, log_jacobian = metric.bent(unbent)
-        value, gradient = value_and_gradient(log_density)(position, data)
-        return value + log_jacobian, metric.pull_back(unbent, gradient)
-
-    return whitened(unbent_density, metric.gaussian)
+def density_in(metric: AnyMetric, log_density: LogDensity, data: Any) -> ValueAndGradient:
+    return metric.density(lambda position: value_and_gradient(log_density)(position, data))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +130,8 @@ class Sample:
             return _transition(plan, now, trajectory, spent=1)
 
         first, _ = self.begin(plan, chain)
-        last = lax.while_loop(lambda now: _unfinished(plan, now, _SEGMENTS_A_LAUNCH), segment, first)
+        limit = _SEGMENTS_A_LAUNCH if chain.last.dimension <= DENSE_UP_TO else _SEGMENTS_OF_A_LARGE_MODEL
+        last = lax.while_loop(lambda now: _unfinished(plan, now, limit), segment, first)
         return jax.tree.map(lambda leaf: leaf[None], last.so_far)
 
     def begin(self, plan: Plan, chain: Chain) -> tuple[_State, Paused]:

@@ -26,6 +26,7 @@ class Problem(Enum):
     STICKING = auto()
     WEIGHTS = auto()
     SEARCH = auto()
+    TIME = auto()
 
 
 class JudgedMode(NamedTuple):
@@ -79,5 +80,6 @@ def problems(posterior: Posterior, target_ess: float) -> set[Problem]:
         Problem.STICKING: any(region.sticks for region in regions),
         Problem.WEIGHTS: region_to_blame_for_weights(posterior.regions, MAX_WEIGHT_ERROR) is not None,
         Problem.SEARCH: still_finding or posterior.effort.share_left_out >= MATTERS,
+        Problem.TIME: posterior.ran_out_of_time,
     }
     return {problem for problem, is_so in failed.items() if is_so}

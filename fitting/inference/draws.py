@@ -70,5 +70,11 @@ class Draws(NamedTuple):
         chains, length = self.shape
         return self.take(np.divmod(np.arange(count) * (chains * length) // count, length))
 
+    def leading(self, count: int) -> "Draws":
+        """With only the first coordinates."""
+        if count == self.dimension:
+            return self
+        return Draws.of(self.position[..., :count], self.gradient[..., :count], self.log_density, self.statistics)
+
     def without_coordinates(self) -> "Draws":
         return Draws(self.table[..., :_FIRST_COORDINATE].copy())

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitting.inference.arrays import Static, namespace, repeat_while
+from fitting.inference.arrow import AnyMetric
 from fitting.inference.chains import Bias
 from fitting.inference.density import Density
 from fitting.inference.diagnostics import effective_size
-from fitting.inference.metric import Metric
 from fitting.inference.regions import TARGET_ACCEPTANCE, Region
 from fitting.inference.target import Target
 from fitting.inference.territory import Territory, everywhere
@@ -47,7 +47,10 @@ class Bridge(NamedTuple):
 async def weigh(target: Target, region: Region, proposals: int) -> Bridge:
     """From its draws to its envelope."""
     draws = region.draws.evenly(target.room(region.draws.log_density.size, ROOMS))
-    territory, count = region.territory or everywhere(target.dimension), Static(target.room(proposals, [PROPOSALS]))
+    territory, count = (
+        region.territory or everywhere(target.population_size),
+        Static(target.room(proposals, [PROPOSALS])),
+    )
     return await target.compute(
         bridge,
         target.density,
@@ -72,7 +75,7 @@ async def mass(target: Target, region: Region, stone_length: int, proposals: int
     last, ratios, proposed = await weigh(target, stone, proposals)
 
     power, spans = 1.0, list[Evidence]()
-    while last.se > WANTED_ERROR and stone_length and len(spans) < MAX_STONES:
+    while last.se > WANTED_ERROR and stone_length and len(spans) < MAX_STONES and not target.out_of_time:
         # Few fits need stones, and theirs are long chains, which a core runs faster.
         here, lower = target.named("stone", len(spans)).on_cores(), power / TEMPERING
         stone = await _tempered(here, stone, lower, stone_length)
@@ -105,7 +108,7 @@ def bridge(
     density: Density,
     positions: Any,
     log_density: Any,
-    proposal: Metric,
+    proposal: AnyMetric,
     territory: Territory,
     key: Any,
     count: Static[int],

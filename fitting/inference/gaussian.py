@@ -9,7 +9,7 @@ import numpy as np
 from fitting.inference.arrays import namespace
 
 DENSE_UP_TO = 128  # beyond this, a dense matrix costs more than the model's gradient
-LOW_RANK = 64  # about the number of population parameters, which is what ties the effects together
+LOW_RANK = 64  # half of `DENSE_UP_TO`, so that it costs no more there
 _RIDGE = 1e-5  # keeps directions that no draw has explored at their diagonal scale
 _LEAST_VARIANCE = 1e-14  # of a correlation matrix; smaller eigenvalues are rounding error
 
@@ -101,6 +101,19 @@ def from_factor(mean: Any, factor: Any) -> Gaussian:
     return _from_scaled_factor(mean, scale, factor / scale)
 
 
+def fisher_factor(covariance: Any, information: Any) -> tuple[Any, Any]:
+    """For matrices on the last two axes: a factor of the geometric mean of `covariance` and `information`⁻¹, and the
+    draws' variance along each of its rows.
+    """
+    numpy = namespace(covariance)
+    ridge = numpy.broadcast_to(_RIDGE * numpy.eye(covariance.shape[-1]), covariance.shape)
+    values, vectors = numpy.linalg.eigh(information + ridge)
+    roots = numpy.sqrt(numpy.maximum(values, _RIDGE))[..., None, :]
+    squares, directions = numpy.linalg.eigh((vectors * roots).mT @ (covariance + ridge) @ (vectors * roots))
+    variances = numpy.sqrt(numpy.maximum(squares, _RIDGE**2))
+    return ((vectors / roots) @ directions * numpy.sqrt(variances)[..., None, :]).mT, variances
+
+
 def from_draws(positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list[Gaussian]:
     """The Gaussian nearest in Fisher divergence to `count` distinct draws, widened by each of `widenings`.
 
@@ -117,14 +130,7 @@ def from_draws(positions: Any, gradients: Any, count: Any, widenings: Sequence[f
     if dimension > max(DENSE_UP_TO, 2 * len(points)):
         span = np.linalg.qr(np.concatenate([points, slopes]).T)[0]
         points, slopes = points @ span, slopes @ span
-    ridge = _RIDGE * numpy.eye(points.shape[1])
-    covariance, information = (each.T @ each / len(each) + ridge for each in (points, slopes))
-
-    values, vectors = numpy.linalg.eigh(information)
-    roots = numpy.sqrt(numpy.maximum(values, _RIDGE))
-    squares, directions = numpy.linalg.eigh((vectors * roots).T @ covariance @ (vectors * roots))
-    variances = numpy.sqrt(numpy.maximum(squares, _RIDGE**2))  # of the draws, along each row of `factor`
-    factor = ((vectors / roots) @ directions * numpy.sqrt(variances)).T
+    factor, variances = fisher_factor(*(each.T @ each / len(each) for each in (points, slopes)))
     if dimension > DENSE_UP_TO:
         return [_from_scaled_factor(mean, scale, factor, span)] * len(widenings)
     by_chance = (1 + numpy.sqrt(dimension / count)) ** 2  # the Marchenko-Pastur edge

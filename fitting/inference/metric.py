@@ -11,6 +11,7 @@ import numpy as np
 
 from fitting.inference.arrays import namespace, normal_draws
 from fitting.inference.gaussian import Gaussian, from_draws
+from fitting.inference.stages import ValueAndGradient, whitened
 
 _STRAIGHT = 1e-5  # the formulas divide by the bend
 _MAX_BEND = 0.5  # about that of a log-exponential, the commonest skew
@@ -81,6 +82,16 @@ class Metric(NamedTuple):
             decay = numpy.expm1(-2 * angle)
             angle -= (angle - decay / 2 - wanted) / (2 + decay)
         return numpy.sinh(numpy.minimum(angle, _MAX_ANGLE)) / self.bend
+
+    def density(self, of_position: ValueAndGradient) -> ValueAndGradient:
+        """In the whitened coordinates."""
+
+        def of_unbent(unbent: Any) -> tuple[Any, Any]:
+            position, log_jacobian = self.bent(unbent)
+            value, gradient = of_position(position)
+            return value + log_jacobian, self.pull_back(unbent, gradient)
+
+        return whitened(of_unbent, self.gaussian)
 
     def whiten(self, position: Any, gradient: Any, log_density: Any) -> tuple[Any, Any, Any]:
         unbent = self._unbent(position)

@@ -71,6 +71,7 @@ class Posterior(NamedTuple):
     regions: list[SampledRegion]  # heaviest first
     modes: list[Mode]  # heaviest first
     effort: Effort
+    ran_out_of_time: bool = False
 
     @property
     def evidence(self) -> Evidence:

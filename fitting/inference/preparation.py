@@ -7,10 +7,10 @@ import numpy as np
 
 from fitting.inference import evidence, peaks, regions, stratum
 from fitting.inference.arrays import Static
+from fitting.inference.arrow import AnyMetric
 from fitting.inference.density import POINTS_AT_ONCE, evaluation
 from fitting.inference.draws import Draws
 from fitting.inference.gaussian import standard_normal
-from fitting.inference.metric import Metric
 from fitting.inference.stages import Apply
 from fitting.inference.target import Chains, Kernel, Target, applied
 from fitting.inference.territory import everywhere
@@ -61,5 +61,5 @@ def prepare_routines(target: Target, chain_counts: Iterable[int], quantities: in
             prepare(stratum.examine, np.zeros((chains, room, quantities + 2)), room)
 
 
-def _unit_metric(target: Target) -> Metric:
-    return Metric.straight(standard_normal(target.dimension))
+def _unit_metric(target: Target) -> AnyMetric:
+    return target.straight_metric(standard_normal(target.population_size))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitting.inference.arrays import namespace, select
+from fitting.inference.arrow import AnyMetric
 from fitting.inference.draws import Draws
-from fitting.inference.metric import Metric
 from fitting.inference.peaks import Lead
 from fitting.inference.target import Chains, Kernel, Target
 from fitting.inference.territory import Territory
@@ -36,13 +36,18 @@ class Region(NamedTuple):
     territory: Territory | None = None  # during the search, chains go where they will
     # These two come with each refit.
     envelope: Any = None  # a `Metric` as wide as its draws
-    edges: Any = None  # [low or high, the log density and each coordinate]
+    edges: Any = None  # [low or high, the log density and each coordinate of the population]
+
+    @property
+    def population(self) -> Draws:
+        """Its draws without any effects. Regions are told apart by these."""
+        return self.draws.leading(len(self.kernel.metric.width))
 
     def chains(self, length: int, count: int) -> Chains:
         """Its chains continued. Any further ones branch off from evenly spaced earlier draws."""
         (have, drawn), at = self.draws.shape, np.arange(count)
         starts = self.draws.take((at % have, -1 - at // have * drawn * have // count))
-        return Chains(starts, self.kernel, length, territory=self.territory)
+        return Chains(starts, self.kernel, length, territory=self.territory, may_be_cut_short=True)
 
     async def refitted(self, target: Target) -> "Region":
         """With the metric, and the length of a macro step, that its draws call for."""
@@ -58,15 +63,16 @@ class Region(NamedTuple):
         return ((self.edges[0] <= places) & (places <= self.edges[1])).all(-1)
 
     def covers(self, other: "Region") -> bool:
-        theirs = other.draws.flat()
-        return bool(self.spans(medians(theirs))) and not _apart(self.draws.flat(), theirs)
+        theirs = other.population.flat()
+        return bool(self.spans(medians(theirs))) and not _apart(self.population.flat(), theirs)
 
     def by_place(self) -> list["Region"]:
         """A region for each group of its chains, where they have gone separate ways."""
         groups: list[list[int]] = []
-        for chain in range(self.draws.shape[0]):
+        draws = self.population
+        for chain in range(draws.shape[0]):
             for group in groups:
-                if not all(_apart(self.draws.take(chain), self.draws.take(other)) for other in group):
+                if not all(_apart(draws.take(chain), draws.take(other)) for other in group):
                     group.append(chain)
                     break
             else:
@@ -84,7 +90,7 @@ class Region(NamedTuple):
         chains, length = self.draws.shape
         if not (self.territory and self.territory.can_cut and length >= _SEGMENTS):
             return []
-        gaussian, positions = self.envelope.linearised(), self.draws.position[:, : length // _SEGMENTS * _SEGMENTS]
+        gaussian, positions = self.envelope.linearised(), self.population.position[:, : length // _SEGMENTS * _SEGMENTS]
         segments = gaussian.whiten(positions).reshape(chains * _SEGMENTS, -1, positions.shape[-1]).mean(1)
         slowest = np.linalg.svd(segments - segments.mean(0), full_matrices=False).Vh[0]
         normal = gaussian.unwhiten_gradient(slowest)
@@ -102,13 +108,14 @@ class Region(NamedTuple):
         ]
 
 
-def refit(draws: Draws, count: Any, fallback: Metric) -> tuple[Metric, Metric, Any]:
+def refit(draws: Draws, count: Any, fallback: AnyMetric) -> tuple[AnyMetric, AnyMetric, Any]:
     """A routine: the metric, envelope and edges of `count` distinct draws. `fallback` serves if they never moved."""
     numpy, positions, gradients = namespace(draws.table), draws.position, draws.gradient
-    width, steepness = positions.std(0), gradients.std(0)
+    draws = draws.leading(len(fallback.width))
+    width, steepness = draws.position.std(0), draws.gradient.std(0)
     moved = ((width > 1e-9 * fallback.width) & (steepness > 0) & numpy.isfinite(steepness)).all()
     harmless = numpy.sin(numpy.arange(positions.size)).reshape(positions.shape)
-    fitted = Metric.fit(*select(moved, (positions, gradients), (harmless, -harmless)), count, (KERNEL_WIDENING, 1.0))
+    fitted = fallback.fit(*select(moved, (positions, gradients), (harmless, -harmless)), count, (KERNEL_WIDENING, 1.0))
     metric, envelope = select(moved, fitted, [fallback, fallback])
     edge = round(EDGE * len(positions))
     return metric, envelope, numpy.sort(_with_log_density(draws).T)[:, np.array([edge, -1 - edge])].T

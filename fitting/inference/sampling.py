@@ -39,6 +39,8 @@ async def sample(target: Target, found: Found, settings: Settings, readings: Rea
     lengths = await sampler.begin(confined(found.regions))
     while lengths:
         await sampler.extend(lengths)
+        if target.out_of_time:
+            return (await sampler.posterior(final=True))[0]._replace(ran_out_of_time=True)
         lengths = await sampler.next_lengths() or await sampler.lengths_after_sharper_weighing()
     return (await sampler.posterior(final=True))[0]
 
@@ -81,7 +83,9 @@ class _Sampler:
 
     async def extend(self, lengths: dict[Stratum, int]) -> None:
         chains, longest = self.settings.chains, max(each.length + more for each, more in lengths.items())
-        self.target.progress(f"sampling: {chains} chains to {longest:,} draws{self._so_far}")
+        self.target.progress.status(
+            f"sampling: {chains} chains to {longest:,} draws{self._so_far}", chains * sum(lengths.values())
+        )
         expected = max(more * each.region.draws.statistics.gradients.mean() for each, more in lengths.items())
         patience = self.target.patience.for_next_step(expected)
         drawn = await together(stratum.draw(patience, more) for stratum, more in lengths.items())

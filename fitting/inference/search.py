@@ -60,7 +60,7 @@ async def search(
     excursions_made = 0
     for search_round in range(MAX_ROUNDS):
         here = target.named("round", search_round)
-        target.progress(f"searching for modes: round {search_round + 1}")
+        target.progress.status(f"searching for modes: round {search_round + 1}")
         await peaks.climb_from_starts(search_round, MAX_STARTS if thorough else MIN_STARTS)
         thorough = thorough or len(peaks.peaks) > 1
         if thorough:
@@ -75,7 +75,7 @@ async def search(
             tried.add(peak.lead)
         starts = await together(starting_at(target, peak.gaussian, [peak.lead]) for peak in untried)
         await survey.consider(here.named("peaks"), starts)
-        if not thorough:
+        if not thorough or target.out_of_time:
             break
 
         made, strays = await _strays(here.for_next_step(), survey, peaks, search_round)
@@ -133,7 +133,7 @@ class Survey:
 
     def credit(self, stray: Region) -> bool:
         """Count it for the region where it lies, if there is one."""
-        place = medians(stray.draws.flat())
+        place = medians(stray.population.flat())
         return _hand_over(stray, self.regions, lambda region: bool(region.spans(place)))
 
     async def consider(self, target: Target, candidates: list[Region]) -> None:

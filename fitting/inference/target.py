@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 
 from fitting.inference.arrays import Static
+from fitting.inference.arrow import AnyMetric, ArrowMetric, Block
 from fitting.inference.ascent import Climbed, Start, Terrain
 from fitting.inference.chains import Bias, Chain, Plan, adaptation_from
 from fitting.inference.cores import chunks, joined
@@ -23,17 +25,19 @@ from fitting.inference.programs import cast
 from fitting.inference.runner import Runner, together
 from fitting.inference.stages import LogDensity
 from fitting.inference.territory import Territory, everywhere
+from fitting.progress import Progress
 
 MAX_CLIMB_STEPS = 400  # most climbs end within 150; `peaks` finishes the rest in a better metric
 MAX_LEAPFROGS_A_DRAW = 2**MAX_TREE_DEPTH  # before any halving
 _CLIMBS_TO_REPAY_LANES = 16  # a core finishes fewer before a launch could begin
 _ROUNDING_POINTS = 64
+LEAST_DRAWS = 20  # of a chain that is cut short: enough for a metric, and for diagnostics
 
 
 class Kernel(NamedTuple):
     """What warm-up tunes."""
 
-    metric: Metric
+    metric: AnyMetric
     step_size: Any  # or one for each chain
     leapfrogs: int = 1  # in a macro step
 
@@ -48,6 +52,7 @@ class Chains(NamedTuple):
     max_leapfrogs: int = MAX_LEAPFROGS_A_DRAW
     territory: Territory | None = None
     bias: Bias | None = None  # the draws' densities and gradients come back without it
+    may_be_cut_short: bool = False  # if time runs out
 
 
 def applied(density: Density, function: Static[Callable[..., Any]], positions: Any) -> Any:
@@ -61,7 +66,9 @@ class Target:
     dimension: int
     patience: Patience
     identity: tuple[object, ...] = ()  # the seed, the fit's name, and the place in the work
-    progress: Callable[[str], None] = lambda _: None
+    blocks: tuple[Block, ...] = ()  # of effects, which are the last coordinates
+    progress: Progress = Progress()  # noqa: RUF009
+    deadline: float = math.inf  # by `time.monotonic`
     rounding: float = 0.0  # the sd of the log density's rounding error, where that matters
 
     @classmethod
@@ -84,9 +91,27 @@ class Target:
         return self.stages.climb.log_density
 
     @property
+    def population_size(self) -> int:
+        """The number of coordinates that are not effects."""
+        return self.dimension - sum(block.units * len(block.log_sds) for block in self.blocks)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def straight_metric(self, population: Gaussian) -> AnyMetric:
+        """Any effects are as under their prior."""
+        metric = Metric.straight(population)
+        return ArrowMetric.standard(metric, self.blocks) if self.blocks else metric
+
+    def with_no_effects(self, population: np.ndarray) -> np.ndarray:
+        return np.pad(population, ((0, 0), (0, self.dimension - population.shape[1])))
+
+    @property
     def computes_in_lanes(self) -> bool:
-        """Routines on a low-rank metric take shapes that depend on the draws, so the cores run them."""
-        return bool(self.runner.lanes and self.runner.lanes.run_routines and self.dimension <= DENSE_UP_TO)
+        """Routines on other metrics than a dense one take shapes that depend on the draws, so the cores run them."""
+        is_dense = self.dimension <= DENSE_UP_TO and not self.blocks
+        return bool(self.runner.lanes and self.runner.lanes.run_routines and is_dense)
 
     def named(self, *label: object) -> "Target":
         return replace(self, identity=(*self.identity, *label))
@@ -135,7 +160,8 @@ class Target:
 
     async def with_rounding(self, near: Gaussian) -> "Target":
         """Measured as what the gradients fail to predict, between points far closer together than `near` is wide."""
-        points = near.unwhiten(0.02 * self.rng("rounding").standard_normal((_ROUNDING_POINTS, self.dimension)))
+        points = near.unwhiten(0.02 * self.rng("rounding").standard_normal((_ROUNDING_POINTS, len(near.mean))))
+        points = self.with_no_effects(points)
         at = await self.states(cast(points, self.runner.precision).astype(float))
         unexplained = at.log_density - ((at.gradient + at.gradient[0]) / 2 * (at.position - at.position[0])).sum(1)
         return replace(self, rounding=min(1.0, float(np.nan_to_num(unexplained.std(), nan=1.0))))
@@ -157,7 +183,7 @@ class Target:
         plan = Plan(
             data=self.data,
             metric=kernel.metric,
-            territory=chains.territory or everywhere(self.dimension),
+            territory=chains.territory or everywhere(self.population_size),
             length=chains.length,
             leapfrogs=kernel.leapfrogs,
             max_depth=max(1, round(math.log2(chains.max_leapfrogs / kernel.leapfrogs))),
@@ -177,16 +203,19 @@ class Target:
         table = np.empty((len(rows.drawn), chains.length, rows.last.table.shape[-1]))
         short, step_sizes = np.arange(len(table)), np.empty(len(table))
         while True:
-            wanted = chains.length - rows.drawn.min()
+            if chains.may_be_cut_short and self.out_of_time:
+                plan = plan._replace(length=min(plan.length, max(LEAST_DRAWS, int(rows.drawn.min()) + 1)))
+            wanted = plan.length - rows.drawn.min()
             new = await self.runner.walk(self.stages.sample, plan, rows, wanted, in_lanes=plan.patience > 0)
             for chain, before, count, draws in zip(short, rows.drawn, new.count, new.draws.table, strict=True):
                 table[chain, before : before + count] = draws[:count]
+            self.progress.advance(new.count.sum())
             if plan.patience:
                 self.patience.spend(spent := int(new.spent.max()))
                 plan = plan._replace(patience=max(0, plan.patience - spent))
             step_sizes[short], drawn = np.exp(new.adaptation[:, 1]), rows.drawn + new.count
-            if not (going := drawn < chains.length).any():
-                return Draws(table), step_sizes
+            if not (going := drawn < plan.length).any():
+                return Draws(table[:, : plan.length]), step_sizes
             last = np.where(new.count[:, None] > 0, table[short, drawn - 1], rows.last.table)
             rows = rows._replace(last=Draws(last), drawn=drawn, adaptation=new.adaptation)
             rows, short = jax.tree.map(lambda leaf, going=going: leaf[going], rows), short[going]

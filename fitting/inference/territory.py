@@ -16,7 +16,10 @@ _DEGREES_OF_FREEDOM = 8  # heavy tails, so that a skewed region keeps its own
 
 
 class Territory(NamedTuple):
-    """The cell where one of several weighted Student t densities is the highest, less what lies behind any cut."""
+    """The cell where one of several weighted Student t densities is the highest, less what lies behind any cut.
+
+    It bounds the population's coordinates, and leaves the effects free.
+    """
 
     gaussians: Gaussian  # stacked
     log_heights: Any
@@ -26,7 +29,7 @@ class Territory(NamedTuple):
 
     def contains(self, positions: Any) -> Any:
         """For each of `positions` [point, coordinate], in NumPy or JAX."""
-        numpy = namespace(positions)
+        numpy, positions = namespace(positions), positions[:, : self.cut_normals.shape[1]]
         used = np.isfinite(self.log_heights) if numpy is np else slice(None)  # NumPy can skip the padding
         mean, scale, basis, stretch = (field[used] for field in self.gaussians)
         standard = (positions[None] - mean[:, None]) / scale[:, None]

@@ -6,7 +6,6 @@ import numpy as np
 
 from fitting.inference.chains import Bias
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.metric import Metric
 from fitting.inference.peaks import Lead
 from fitting.inference.regions import Region
 from fitting.inference.runner import together
@@ -23,9 +22,9 @@ STEP_SIZE_WINDOW = 40
 
 async def starting_at(target: Target, start: Gaussian, leads: Iterable[Lead] = ()) -> Region:
     """One chain at the mean of `start`, which is also its metric."""
-    step_size = len(start.mean) ** -0.25  # the scaling that suits a Gaussian (Beskos et al. 2013)
-    state = await target.states(start.mean[None])
-    return Region(Kernel(Metric.straight(start), step_size), state.take(None), frozenset(leads))
+    step_size = target.dimension**-0.25  # the scaling that suits a Gaussian (Beskos et al. 2013)
+    state = await target.states(target.with_no_effects(start.mean[None]))
+    return Region(Kernel(target.straight_metric(start), step_size), state.take(None), frozenset(leads))
 
 
 async def warm_up(target: Target, region: Region, chains: int, windows: Sequence[tuple[int, int]]) -> list[Region]:

@@ -3,6 +3,6 @@
 # ArviZ imports NumPyro lazily, and importing one of its submodules next would leave it half loaded.
 import numpyro  # noqa: F401
 
-from fitting.models.family import Agent, Family, Parameter, Setup, Step
+from fitting.models.family import Agent, Displays, Family, Parameter, Setup, Step
 
-__all__ = ["Agent", "Family", "Parameter", "Setup", "Step"]
+__all__ = ["Agent", "Displays", "Family", "Parameter", "Setup", "Step"]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,8 +11,10 @@ from jax import Array
 
 import rsa_jax
 from fitting.models.family import Agent, Parameter, Setup, Step
+from rsa_jax.agents import CostConvention, deeper_listener
 
 MAX_DEPTH = 20
+_UNROLLED = 2  # levels that are steps of their own. Deeper ones are a loop, which compiles once
 
 ALPHA = Parameter("LogNormal(1, 1)")
 COST = Parameter("HalfNormal(3)", dims=("cost_class",))
@@ -45,6 +48,16 @@ def cost_term(setup: Setup, alpha: str = "α") -> str:
     return f"{alpha} c(u)" if setup.spec.cost_convention == "inside_alpha" else "c(u)"
 
 
+@dataclass(frozen=True)
+class _Deeper:
+    levels: int
+
+    def __call__(
+        self, listener: Array, prior: Array, alpha: Array, cost: Array, cost_convention: CostConvention
+    ) -> Array:
+        return deeper_listener(listener, self.levels, prior, alpha, cost, cost_convention)
+
+
 def recursion(
     setup: Setup, state: str, prior: str
 ) -> tuple[dict[str, Step | Callable[..., Any]], list[Agent], dict[str, str]]:
@@ -56,14 +69,23 @@ def recursion(
     agents = [Agent("prior", (), state, "log_prior"), Agent("L0", ("utterance",), state)]
     equations = {"L0": literal_equation(setup)}
     for name, task in setup.spec.tasks.items():
-        if re.fullmatch(r"[LSls]\d+", task.agent) and int(task.agent[1:]) > MAX_DEPTH:
-            raise setup.error(f"tasks.{name}.agent", f"{task.agent} is deeper than the limit of {MAX_DEPTH}.")
+        for agent in task.agents:
+            if re.fullmatch(r"[LSls]\d+", agent) and int(agent[1:]) > MAX_DEPTH:
+                raise setup.error(f"tasks.{name}.agent", f"{agent} is deeper than the limit of {MAX_DEPTH}.")
     for depth in range(1, MAX_DEPTH + 1):
         speaker, listener, below = f"S{depth}", f"L{depth}", f"L{depth - 1}"
         alpha, symbol = ("alpha2", "α2") if depth > 1 and "alpha2" in setup.spec.parameters else ("alpha", "α")
-        steps[speaker] = Step(rsa_jax.speaker, listener=below, alpha=alpha, cost="utterance_cost")
-        steps[listener] = Step(rsa_jax.listener, speaker=speaker, prior=prior)
         agents += [Agent(speaker, (state,), "utterance"), Agent(listener, ("utterance",), state)]
+        steps[speaker] = Step(rsa_jax.speaker, listener=below, alpha=alpha, cost="utterance_cost")
         equations[speaker] = f"{speaker}(u|s) ∝ exp({symbol} log {below}(s|u) − {cost_term(setup, symbol)})"
-        equations[listener] = f"{listener}(s|u) ∝ {speaker}(u|s) P(s)"
+        if depth <= _UNROLLED:
+            steps[listener] = Step(rsa_jax.listener, speaker=speaker, prior=prior)
+            equations[listener] = f"{listener}(s|u) ∝ {speaker}(u|s) P(s)"
+        else:
+            sources = {"listener": f"L{_UNROLLED}", "prior": prior, "alpha": alpha, "cost": "utterance_cost"}
+            steps[listener] = Step(_Deeper(depth - _UNROLLED), **sources)
+            equations[listener] = (
+                f"Sn(u|s) ∝ exp({symbol} log Ln−1(s|u) − {cost_term(setup, symbol)}) and Ln(s|u) ∝ Sn(u|s) P(s), "
+                f"for n from {_UNROLLED + 1} to {depth}"
+            )
     return steps, agents, equations

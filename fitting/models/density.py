@@ -1,64 +1,25 @@
 """A study's model, as functions of (position, data). It holds structure only, so equal models share compiled code."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions import biject_to
-from numpyro.distributions.transforms import AffineTransform, ComposeTransform, Transform
 
+import rsa_jax
+from fitting.models.classes import ShareData, Shares
 from fitting.models.graph import Node, gather, run
-from fitting.models.priors import Prior
 from fitting.models.responses import Response
+from fitting.models.sites import Variable
 from rsa_jax.goals import gauss_legendre
 
 RESPONSE_STEP = "response"
 PHI_NODES = 64
 FINE_PHI_NODES = 512  # for predictions, which have no draws to check the quadrature on
-
-
-class Site(NamedTuple):
-    """One NumPyro sample statement."""
-
-    name: str
-    shape: tuple[int, ...]
-    prior: Prior
-    unit: float = 1.0  # the size of a value whose coordinate is near 1
-
-    def transform(self, support: Any) -> Transform:
-        """From the coordinates."""
-        bounds = [bound for bound in self.prior.bounds if np.isfinite(bound)]
-        if self.unit == 1 or len(bounds) == 2:
-            return biject_to(support)
-        return ComposeTransform([biject_to(support), AffineTransform(sum(bounds) * (1 - self.unit), self.unit)])
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        """Of independent draws from the prior."""
-        return self.shape[:-1] if self.prior.name == "Dirichlet" else self.shape
-
-    @property
-    def free_shape(self) -> tuple[int, ...]:
-        return (*self.shape[:-1], self.shape[-1] - 1) if self.prior.name == "Dirichlet" else self.shape
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.free_shape)
-
-
-class Variable(NamedTuple):
-    """A fitted array. If some of its levels are fixed or tied, its site holds only the others."""
-
-    name: str
-    site: Site
-    shape: tuple[int, ...]
-    factor_dims: int  # how many leading dims are factors
-    is_effect: bool = False
 
 
 class TaskModel(NamedTuple):
@@ -67,19 +28,31 @@ class TaskModel(NamedTuple):
 
 
 class TaskData(NamedTuple):
+    """With latent classes, a task's cells, distributions and terms have a first axis of classes."""
+
     indices: dict[str, Any]
     cells: Any  # the rows of the agent's table that trials fall in, or None for all
     statistics: Any
     centre: Any  # subtracted from the terms, so that float32 sums keep their digits
+    units: Any = None  # with latent classes, whose each cell is
 
     def log_likelihood(self, terms: Array) -> Array:
-        return (self.statistics * jnp.where(self.statistics != 0, terms - self.centre, 0)).sum()
+        return self._products(terms).sum()
+
+    def log_likelihood_by_class(self, terms: Array, units: int) -> Array:
+        """[unit, class]."""
+        by_cell = jax.vmap(self._products)(terms).sum(-1).T
+        return jax.ops.segment_sum(by_cell, self.units, units, indices_are_sorted=True, mode="promise_in_bounds")
+
+    def _products(self, terms: Array) -> Array:
+        return self.statistics * jnp.where(self.statistics != 0, terms - self.centre, 0)
 
 
 class Data(NamedTuple):
     constants: dict[str, Any]
     fills: dict[str, tuple[Any, Any]]  # a variable's fixed values, and each level's place among the free and the fixed
     tasks: tuple[TaskData, ...]
+    shares: ShareData | None = None
 
     @property
     def phi_nodes(self) -> int | None:
@@ -99,6 +72,9 @@ class Description(NamedTuple):
     log_prior: Any  # of the priors that a study chooses, which leaves out the standard effects
     distributions: Any
     terms: Any
+    log_likelihood: Any
+    log_shares: Any  # with latent classes [unit, class]
+    class_log_odds: Any  # the same, given the unit's trials; not normalised
 
 
 @dataclass(frozen=True)
@@ -107,6 +83,7 @@ class Model:
 
     variables: tuple[Variable, ...]
     tasks: tuple[TaskModel, ...]
+    shares: Shares | None = None
 
     @property
     def dimension(self) -> int:
@@ -119,9 +96,24 @@ class Model:
         values, log_priors, log_jacobian = self.constrain(position, data)
         distributions = self.distributions(values, data)
         terms = [task.response.terms(each) for task, each in zip(self.tasks, distributions, strict=True)]
-        log_likelihood = sum(arrays.log_likelihood(each) for arrays, each in zip(data.tasks, terms, strict=True))
+        log_likelihood, log_shares, class_log_odds = self.log_likelihood(values, terms, data)
         chosen = sum(each for each, variable in zip(log_priors, self.variables, strict=True) if not variable.is_effect)
-        return Description(sum(log_priors) + log_jacobian + log_likelihood, chosen, distributions, terms)
+        log_density = sum(log_priors) + log_jacobian + log_likelihood
+        return Description(log_density, chosen, distributions, terms, log_likelihood, log_shares, class_log_odds)
+
+    def log_likelihood(self, values: Mapping[str, Any], terms: Sequence[Array], data: Data) -> tuple[Any, Any, Any]:
+        """And, with latent classes, each unit's log shares and log odds."""
+        tasks = list(zip(data.tasks, terms, strict=True))
+        independent = sum(arrays.log_likelihood(each) for arrays, each in tasks if arrays.units is None)
+        if (log_shares := self.log_shares(values, data)) is None:
+            return independent, None, None
+        log_odds = log_shares + sum(
+            arrays.log_likelihood_by_class(each, len(log_shares)) for arrays, each in tasks if arrays.units is not None
+        )
+        return independent + rsa_jax.logsumexp(log_odds).sum(), log_shares, log_odds
+
+    def log_shares(self, values: Mapping[str, Any], data: Data) -> Array | None:
+        return self.shares.logs(self.sources(values, data), data.shares) if self.shares and data.shares else None
 
     def places(self) -> list[slice]:
         """Where each variable lies in a position."""
@@ -131,18 +123,17 @@ class Model:
     def constrain(self, position: Array, data: Data) -> tuple[dict[str, Array], list[Array], Array]:
         """The variables' values, their log prior densities, and the log Jacobian."""
         samples, log_priors, log_jacobian = {}, [], jnp.zeros(())
-        for (_, site, *_), place in zip(self.variables, self.places(), strict=True):
-            prior = site.prior.distribution()
-            transform, free = site.transform(prior.support), position[place].reshape(site.free_shape)
-            samples[site.name] = value = transform(free)
-            log_priors.append(prior.log_prob(value).sum())
-            log_jacobian += transform.log_abs_det_jacobian(free, value).sum()
+        for variable, place in zip(self.variables, self.places(), strict=True):
+            samples[variable.site.name], log_prior, own = variable.site.constrained(variable.free(position[place]))
+            log_priors.append(log_prior)
+            log_jacobian += own
         return self.filled(samples, data), log_priors, log_jacobian
 
     def monitored(self, position: Array, data: Data) -> Array:
-        """All values but individual effects, as one vector."""
+        """All values but individual effects, as they are shown, in one vector."""
         values = self.constrain(position, data)[0]
-        return jnp.concatenate([values[each.name].ravel() for each in self.variables if not each.is_effect])
+        shown = [each.view.shown(values[each.name]) for each in self.variables if not each.is_effect]
+        return jnp.concatenate([each.ravel() for each in shown])
 
     def filled(self, samples: Mapping[str, Any], data: Data) -> dict[str, Array]:
         values = {}
@@ -150,17 +141,18 @@ class Model:
             value = samples[variable.site.name]
             if variable.name in data.fills:
                 fixed, places = data.fills[variable.name]
-                value = gather(jnp.concatenate([value, fixed]), places)
-            values[variable.name] = value.reshape(variable.shape)
+                value = gather(jnp.concatenate([value, fixed]), places).reshape(variable.shape)
+            values[variable.name] = value
         return values
 
     def sources(self, values: Mapping[str, Any], data: Data) -> dict[str, Any]:
         """Constants and variables as steps take them, with factors flattened into one axis."""
         flat = {
-            each.name: values[each.name].reshape((-1,) * bool(each.factor_dims) + each.shape[each.factor_dims :])
+            each.name: values[each.name].reshape(-1, *each.shape[each.factor_dims :])
             for each in self.variables
+            if each.factor_dims
         }
-        return data.constants | flat
+        return {**data.constants, **values, **flat}
 
     def distributions(self, values: Mapping[str, Any], data: Data) -> list[Array]:
         """Each task's response distribution [cell, its parameters]."""

@@ -31,6 +31,8 @@ class Prior:
     bounds: tuple[float, float]
 
     def __str__(self) -> str:
+        if self.name == "LKJCholesky":
+            return f"LKJ({dict(self.arguments)['concentration']:g})"
         positional = [key for key, each in _signature(self.name).parameters.items() if each.kind != each.KEYWORD_ONLY]
         in_order = [key for key, _ in self.arguments] == positional[: len(self.arguments)]
         shown = [

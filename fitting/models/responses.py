@@ -41,7 +41,25 @@ class Response(ABC):
     def terms(self, distribution: Array) -> Array: ...
 
     @abstractmethod
-    def statistics(self, responses: np.ndarray) -> np.ndarray: ...
+    def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The few that each trial has: their places among the terms, and their values [trial, statistic]."""
+
+    @abstractmethod
+    def width(self, parts: int) -> int:
+        """The number of terms, where a response has `parts` columns."""
+
+    def summed(self, responses: np.ndarray, counts: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
+        """The statistics of all the trials in each of `length` rows."""
+        (places, values), totals = self.statistics(responses), np.zeros((length, self.width(responses.shape[1])))
+        np.add.at(totals, (rows[:, None], places), counts[:, None] * values)
+        return totals
+
+    def log_likelihoods(self, terms: np.ndarray, rows: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        """Of each trial [..., trial], from `terms` [..., row, term]."""
+        total = np.zeros((*terms.shape[:-2], len(rows)))
+        for places, values in zip(*(each.T for each in self.statistics(responses)), strict=True):
+            total += np.where(values != 0, terms[..., rows, places], 0) * values
+        return total
 
     @abstractmethod
     def simulate(self, distribution: np.ndarray, rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
@@ -61,8 +79,11 @@ class Categorical(Response):
     def terms(self, distribution: Array) -> Array:
         return distribution
 
-    def statistics(self, responses: np.ndarray) -> np.ndarray:
-        return (responses == np.arange(self.size)) * 1.0
+    def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return responses.astype(int), np.ones(responses.shape)
+
+    def width(self, parts: int) -> int:
+        return self.size
 
     def simulate(self, distribution: np.ndarray, rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
         return (distribution + rng.gumbel(size=distribution.shape)).argmax(-1, keepdims=True) * 1.0
@@ -81,7 +102,7 @@ class Choice(Categorical):
         return prediction
 
     def observed(self, responses: np.ndarray) -> np.ndarray:
-        return self.statistics(responses)
+        return (responses == np.arange(self.size)) * 1.0
 
     def expected(self, distribution: np.ndarray) -> np.ndarray:
         return np.exp(distribution)
@@ -133,9 +154,13 @@ class Slider(Response):
         constant = -((mean / sd) ** 2) / 2 - jnp.log(sd) - np.log(2 * np.pi) / 2
         return jnp.concatenate([ends, jnp.stack([constant, mean / sd**2, -0.5 / sd**2], -1)], -1)
 
-    def statistics(self, responses: np.ndarray) -> np.ndarray:
+    def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         inside = (responses > 0) & (responses < 1)
-        return np.hstack([responses == 0, responses == 1, inside, inside * responses, inside * responses**2])
+        values = np.hstack([responses == 0, responses == 1, inside, inside * responses, inside * responses**2])
+        return np.broadcast_to(np.arange(5), values.shape), values
+
+    def width(self, parts: int) -> int:
+        return 5
 
     def simulate(self, distribution: np.ndarray, rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
         return rng.normal(distribution[..., :1], distribution[..., 1:]).clip(0, 1)
@@ -166,15 +191,34 @@ class Points(Response):
     def terms(self, distribution: Array) -> Array:
         # Γ(a + n) / Γ(a) is the product of (a + j) for j < n.
         both = jnp.concatenate([distribution, rsa_jax.logsumexp(distribution)[..., None]], -1)[..., None]
+        both = both.reshape(-1, *both.shape[-2:])
         logs = jnp.concatenate([both, jnp.log(jnp.exp(both) + jnp.arange(1, self.size)[None, None])], -1)
         signed = logs.at[:, -1].set(-rsa_jax.logspace.or_zero(logs[:, -1])).reshape(len(logs), -1)
-        return jnp.pad(signed, ((0, 0), (0, 1)), constant_values=1.0)
+        return jnp.pad(signed, ((0, 0), (0, 1)), constant_values=1.0).reshape(*distribution.shape[:-1], -1)
 
-    def statistics(self, responses: np.ndarray) -> np.ndarray:
+    def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """n points use an option's first n terms. Only the last is listed, so that a trial's size is not n."""
         totals = responses.sum(1, keepdims=True)
-        reached = np.hstack([responses, totals])[..., None] > np.arange(self.size)
+        points = np.hstack([responses, totals]).astype(int)
+        last = np.arange(points.shape[1]) * self.size + np.maximum(points - 1, 0)
         orderings = special.gammaln(totals + 1) - special.gammaln(responses + 1).sum(1, keepdims=True)
-        return np.hstack([reached.reshape(len(responses), -1), orderings])
+        places = np.column_stack([last, np.full(len(last), points.shape[1] * self.size)])
+        return places, np.hstack([points > 0, orderings])
+
+    def width(self, parts: int) -> int:
+        return (parts + 1) * self.size + 1
+
+    def summed(self, responses: np.ndarray, counts: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
+        return self._accumulated(super().summed(responses, counts, rows, length), direction=-1)
+
+    def log_likelihoods(self, terms: np.ndarray, rows: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        return super().log_likelihoods(self._accumulated(terms, direction=1), rows, responses)
+
+    def _accumulated(self, values: np.ndarray, direction: int) -> np.ndarray:
+        """Within each option's terms."""
+        by_option = values[..., :-1].reshape(*values.shape[:-1], -1, self.size)
+        sums = by_option[..., ::direction].cumsum(-1)[..., ::direction]
+        return np.concatenate([sums.reshape(*values.shape[:-1], -1), values[..., -1:]], -1)
 
     def simulate(self, distribution: np.ndarray, rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
         shape = np.exp(distribution.astype(float))

@@ -14,9 +14,13 @@ _MAX_CENTRINGS = 2  # the first gives back the digits to finish the second
 async def centred(target: Target, near: Gaussian) -> Target:
     if target.runner.precision != "float32":
         return target
-    described = await describe(target, near.mean[None])
-    centres = [np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float) for terms in described.terms]
-    tasks = tuple(task._replace(centre=centre) for task, centre in zip(target.data.tasks, centres, strict=True))
+    described = await describe(target, target.with_no_effects(near.mean[None]))
+    tasks = tuple(
+        task._replace(centre=np.nan_to_num(terms[0], neginf=0).astype(np.float32).astype(float))
+        if task.units is None  # each person's sum is small
+        else task
+        for task, terms in zip(target.data.tasks, described.terms, strict=True)
+    )
     return await target.with_data(target.data._replace(tasks=tasks)).with_rounding(near)
 
 

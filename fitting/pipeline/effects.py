@@ -1,29 +1,47 @@
 """Participant and item effects: the full model starts from the regions of the pooled one."""
 
+from itertools import batched
+
 import numpy as np
 
+from fitting.inference.arrow import Block
 from fitting.inference.posterior import Posterior
 from fitting.inference.runner import together
 from fitting.inference.search import Found, Survey
 from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
-from fitting.inference.warmup import starting_at
+from fitting.inference.warmup import STEP_SIZE_WINDOW, TRIAL_CHAINS, TRIAL_WINDOWS, starting_at
 from fitting.pipeline.centring import centred
 from fitting.settings import Settings
 from fitting.study import Study
 
 WINDOWS = ((100, 1024), (150, 1024), (200, 1024))  # longer than usual, since the sds must first grow
-START_LOG_SD, START_LOG_SD_WIDTH = -1.5, 0.2  # small, so that the pooled fit is nearly right
+MAX_BLOCK = 32  # effects of one person whose correlations the metric learns
+START_LOG_SD, START_WIDTH = -1.5, 0.2  # small, so that the pooled fit is nearly right
 STORED_NUMBERS = 3_000_000
+
+
+def blocks_of(study: Study) -> tuple[Block, ...]:
+    """Each group's effects, in the order of the position."""
+    layout, blocks = study.layout, []
+    places = {each.name: place for each, place in zip(layout.variables, study.model.places(), strict=True)}
+    for group in layout.groups:
+        sds = [places[effects.named("sd", group)] for effects in layout.varying if group in effects.groups]
+        coordinates = [at for place in sds for at in range(place.start, place.stop)]
+        blocks += [Block(len(layout.levels[group]), part) for part in batched(coordinates, MAX_BLOCK)]
+    return tuple(blocks)
 
 
 async def with_effects(study: Study, target: Target, pooled: Found, chains: int) -> tuple[Target, Found]:
     """Begin where the pooled fit settled, with everyone alike."""
-    variables = study.model.variables
-    is_effect = np.repeat([each.is_effect for each in variables], [each.site.size for each in variables])
-    added = is_effect[study.layout.pooled_size :]
-    mean, scale = np.where(added, 0, START_LOG_SD), np.where(added, 1, START_LOG_SD_WIDTH)
+    added = np.arange(study.layout.pooled_size, study.layout.population_size)
+    is_sd = np.isin(added, [at for block in target.blocks for at in block.log_sds])
+    mean, scale = np.where(is_sd, START_LOG_SD, 0), np.full(len(added), START_WIDTH)
     starts = [region.kernel.metric.linearised().extended(mean, scale) for region in pooled.regions]
+    trial, warm = (sum(length for length, _ in windows) for windows in (TRIAL_WINDOWS, WINDOWS))
+    target.progress.status(
+        "warming up the effects", len(starts) * TRIAL_CHAINS * trial + chains * (warm + STEP_SIZE_WINDOW)
+    )
     target, survey = await centred(target, starts[0]), Survey(chains, WINDOWS)
     candidates = (
         starting_at(target, start, region.leads) for start, region in zip(starts, pooled.regions, strict=True)

@@ -16,6 +16,7 @@ class Sampled(NamedTuple):
     posterior: Posterior
     pooling: Pooling
     mode_poolings: list[Pooling]  # each of that mode's regions alone
+    derived: list[dict[str, np.ndarray]]  # by region, such as each person's own values [chain, draw, ...]
 
 
 class Pointwise(NamedTuple):
@@ -23,6 +24,7 @@ class Pointwise(NamedTuple):
 
     draws: np.ndarray
     log_prior: np.ndarray  # [chain, draw]
+    log_likelihood: np.ndarray  # of all the trials
     log_likelihoods: list[np.ndarray]  # of one trial with each distinct response [chain, draw, observation]
     distributions: list[np.ndarray]  # at fewer draws still [sample, cell, term]
 

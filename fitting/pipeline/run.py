@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from fitting.errors import InputError
+from fitting.inference.draws import Draws
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent, standard_normal
 from fitting.inference.peaks import NoFiniteDensityError
@@ -27,14 +28,15 @@ from fitting.inference.target import Target
 from fitting.models.density import Data, Method
 from fitting.pipeline import quadrature
 from fitting.pipeline.centring import centred_at_a_peak, log_offset
-from fitting.pipeline.effects import small_enough, with_effects
+from fitting.pipeline.effects import blocks_of, small_enough, with_effects
 from fitting.pipeline.hints import hints_from_fewer_trials
 from fitting.pipeline.inference import Inference, Sampled
 from fitting.pipeline.pointwise import pointwise
 from fitting.pipeline.uninformed import uninformed
-from fitting.progress import Progress
+from fitting.progress import Labelled, Progress
 from fitting.settings import DEFAULT_ESS, DEFAULT_ESS_WITH_EFFECTS, Settings
 from fitting.study import Study
+from fitting.study.derived import Derived
 from fitting.study.notices import notices as notices_of
 from fitting.tables import Notice
 
@@ -48,6 +50,7 @@ class _Job(NamedTuple):
     name: str
     progress: Progress
     compact: bool
+    deadline: float
 
 
 class _Explored(NamedTuple):
@@ -71,11 +74,26 @@ async def infer(
     compact: bool = False,
 ) -> Inference:
     """If `compact`, it keeps every posterior draw, but fewer of the prior and of the predictions."""
+    with _job(study, settings, runner, name, progress or Progress(), compact=compact) as job:
+        return await _infer(study, job)
+
+
+async def calibration_of(study: Study, settings: Settings, runner: Runner) -> Sampled:
+    """The prior, given the study's calibration tasks."""
+    with _job(study, settings, runner, "", Progress(), compact=False) as job:
+        prior_study, prior, _ = await _calibrated(job, study, study.pooled() if study.has_effects else study)
+        return await _sampled(prior_study, prior.posterior, prior.target)
+
+
+@contextmanager
+def _job(
+    study: Study, settings: Settings, runner: Runner, name: str, progress: Progress, *, compact: bool
+) -> Iterator[_Job]:
     study.require_fittable()
     default_ess = DEFAULT_ESS_WITH_EFFECTS if study.has_effects else DEFAULT_ESS
     settings = replace(settings, target_ess=settings.target_ess or default_ess, precision=runner.precision)  # type: ignore[arg-type]
     try:
-        return await _infer(study, _Job(runner, settings, name, progress or Progress(), compact))
+        yield _Job(runner, settings, name, progress, compact, time.monotonic() + (settings.max_seconds or math.inf))
     except NoFiniteDensityError:
         raise InputError(f"{study.name}: the data have probability zero at every start. Try a `lapse`.") from None
 
@@ -94,10 +112,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
 
     # The prior given the calibration tasks supplies the spread of the starts, and the base of the evidence.
     with _timed(seconds, "calibration"):
-        prior_study = study if _calibrates_effects(study) else pooled
-        digest = _digest(_calibration_data(prior_study))
-        work = partial(_calibrate, job._replace(name=digest), prior_study, pooled)
-        prior, spread = await job.runner.once((prior_study.model, digest, job.settings), work)
+        prior_study, prior, spread = await _calibrated(job, study, pooled)
 
     with _timed(seconds, "posterior"):
         main = await _explore(job, study, pooled, spread, calibration=False)
@@ -106,7 +121,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
     evidence = main.evidence
     if len({task.is_calibration for task in study.tasks.values()}) == 2:
         evidence = Evidence(evidence.log - prior.evidence.log, float(np.hypot(evidence.se, prior.evidence.se)))
-    sampled = _sampled(study, small_enough(study, main.posterior, job.settings), main.target)
+    sampled = await _sampled(study, small_enough(study, main.posterior, job.settings), main.target)
     positions = sampled.pooling([each.draws.position for each in sampled.posterior.regions])
     calibrated = prior.posterior.thinned(COMPACT_PRIOR_THINNING) if job.compact else prior.posterior
     return Inference(
@@ -115,7 +130,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
         settings=job.settings,
         device=job.runner.device,
         main=_lightened(sampled) if job.compact else sampled,
-        prior=_lightened(_sampled(prior_study, calibrated, prior.target)),
+        prior=_lightened(await _sampled(prior_study, calibrated, prior.target)),
         evidence=evidence,
         pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,
@@ -148,6 +163,13 @@ def _digest(data: Data) -> str:
     return digest.hexdigest()
 
 
+async def _calibrated(job: _Job, study: Study, pooled: Study) -> tuple[Study, _Explored, Gaussian]:
+    prior_study = study if _calibrates_effects(study) else pooled
+    digest = _digest(_calibration_data(prior_study))
+    work = partial(_calibrate, job._replace(name=digest), prior_study, pooled)
+    return prior_study, *await job.runner.once((prior_study.model, digest, job.settings), work)
+
+
 async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored, Gaussian]:
     """It is named for its data, so fits that share a calibration task share this too."""
     dimension = pooled.model.dimension
@@ -160,11 +182,12 @@ async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored,
 def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
     identity = (job.settings.seed, job.name, calibration)
     target = Target.of(job.runner, study.model, study.data, study.model.dimension, identity=identity)
+    target = replace(target, blocks=blocks_of(study), progress=job.progress, deadline=job.deadline)
     if not calibration:
-        return replace(target, progress=job.progress.status)
+        return target
     # A whole wave may be waiting for these two chains, so they run on cores.
     target = target.with_data(_calibration_data(study)).on_cores()
-    return replace(target, progress=lambda _: job.progress.status("sampling the prior"))
+    return replace(target, progress=Labelled(job.progress, "sampling the prior"))
 
 
 def _compile(job: _Job, study: Study) -> None:
@@ -176,6 +199,8 @@ def _compile(job: _Job, study: Study) -> None:
     prepare_apply(quadrature.finer(target), Method(target.log_density, "describe"))
     prepare_walks(target)
     prepare_apply(target, Method(target.log_density, "monitored"))
+    if (derived := Derived.of(study)).dims:
+        prepare_apply(target, derived)
     quantities = sum(math.prod(each.shape) for each in study.model.variables if not each.is_effect)
     prepare_routines(target, {job.settings.chains, CALIBRATION_CHAINS}, quantities)
 
@@ -213,14 +238,20 @@ async def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, 
 
 
 def _lightened(sampled: Sampled) -> Sampled:
-    """A result needs the positions only for individual effects, and they are most of what a worker would be sent."""
-    if sampled.study.has_effects:
-        return sampled
+    """A result does not need the positions, and they are most of what a worker would be sent."""
     regions = [each._replace(draws=each.draws.without_coordinates()) for each in sampled.posterior.regions]
     return sampled._replace(posterior=sampled.posterior._replace(regions=regions))
 
 
-def _sampled(study: Study, posterior: Posterior, target: Target) -> Sampled:
+async def _sampled(study: Study, posterior: Posterior, target: Target) -> Sampled:
     rng = target.rng("pooling")
     by_mode = [pooling([posterior.regions[at] for at in mode.regions], rng) for mode in posterior.modes]
-    return Sampled(study, posterior, pooling(posterior.regions, rng), by_mode)
+    derived = [await _derived(study, target, region.draws) for region in posterior.regions]
+    return Sampled(study, posterior, pooling(posterior.regions, rng), by_mode, derived)
+
+
+async def _derived(study: Study, target: Target, draws: Draws) -> dict[str, np.ndarray]:
+    if not (derived := Derived.of(study)).dims:
+        return {}
+    values = await target.apply(derived, draws.flat().position)
+    return {name: values[name].reshape(*draws.shape, *values[name].shape[1:]) for name in derived.dims}

@@ -1,11 +1,12 @@
 """Leave-participants-out cross-validation."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from fitting.analysis.compare import Fits, named_fits
 from fitting.batch.engine import Work, run_many
@@ -13,6 +14,7 @@ from fitting.errors import InputError
 from fitting.inference.checks import problems
 from fitting.inference.runner import Runner
 from fitting.inference.target import Target
+from fitting.models.density import Description
 from fitting.pipeline import Inference, infer, quadrature
 from fitting.single import as_settings
 from fitting.study import Study
@@ -51,22 +53,38 @@ async def _held_out_scores(
     for region in inference.main.posterior.mattering:
         positions, parts = region.draws.flat().position, []
         for start in range(0, len(positions), _DRAWS_AT_ONCE):
-            terms, total = (await quadrature.describe(target, positions[start : start + _DRAWS_AT_ONCE])).terms, 0
-            for name, person in people.items():
-                counted, who = whole.counted[name], held_out.get_indexer(person)
-                counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
-                rows = np.flatnonzero((who >= 0) & (counts > 0))
-                if len(rows):
-                    theirs = csr_array(
-                        (counts[rows], (np.arange(len(rows)), who[rows])), shape=(len(rows), len(held_out))
-                    )
-                    total += (
-                        counted.log_likelihoods(terms[list(whole.tasks).index(name)], counted.observation[rows])
-                        @ theirs
-                    )
-            parts.append(total)
+            described = await quadrature.describe(target, positions[start : start + _DRAWS_AT_ONCE])
+            parts.append(_scores(described, whole, people, held_out))
         scores.append(np.log(region.weight / len(positions)) + logsumexp(np.concatenate(parts), 0))
     return logsumexp(scores, 0)
+
+
+def _scores(described: Description, whole: Study, people: dict[str, np.ndarray], held_out: pd.Index) -> np.ndarray:
+    """[draw, person]. A class is summed out over all the person's trials that share it."""
+    total, by_class, pairs = np.zeros((len(described.log_density), len(held_out))), [], []
+    for name, person in people.items():
+        counted, who = whole.counted[name], held_out.get_indexer(person)
+        counts = trial_counts(whole.trials[name]) * (counted.trial == np.arange(len(who)))
+        rows = np.flatnonzero((who >= 0) & (counts > 0))
+        terms, observations = described.terms[list(whole.tasks).index(name)], counted.observation[rows]
+        own = counted.log_likelihoods(terms, observations) * counts[rows]
+        if whole.tasks[name].per:
+            by_class.append(own)
+            pairs.append([who[rows], counted.data.units[counted.cell[observations]]])
+        else:
+            total += _summed(own, who[rows], len(held_out))
+    if by_class:
+        (who, unit), pair = np.unique(np.hstack(pairs), axis=1, return_inverse=True)
+        belief = log_softmax(described.class_log_odds, -1)[:, unit].swapaxes(1, 2)
+        joint = belief + _summed(np.concatenate(by_class, -1), pair, len(who))
+        total += _summed(logsumexp(joint, 1), who, len(held_out))
+    return total
+
+
+def _summed(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Along the last axis."""
+    members = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)), shape=(len(groups), count))
+    return (values.reshape(math.prod(values.shape[:-1]), len(groups)) @ members).reshape(*values.shape[:-1], count)
 
 
 def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **settings: Any) -> pd.DataFrame:

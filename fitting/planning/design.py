@@ -39,6 +39,7 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
     frames = {name: _with_columns_of(list(rivals.values()), study, name) for name in study.tasks}
     grouping = {header_key(each) for model in models for each in _named(model, "varies") + _named(model, "by")}
     varying = {header_key(each) for model in models for each in _named(model, "varies")}
+    varying |= {header_key(task.per) for model in models for task in model.tasks.values() if task.per}
     people = {"participant", *filter(is_named_like_ids, grouping), *varying - _stimuli(study)}
     aliases = {key: _aliases(frames, key, size) for key in people}
     attributes = {header_key(column) for model in models for column in numeric_columns(model.spec)} - grouping

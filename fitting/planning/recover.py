@@ -40,6 +40,7 @@ def recover(
     posterior: Fit | None = None,
     size: int | None = None,
     datasets: int = 50,
+    calibrated: bool = True,
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def recover(
     `quantile` is the share of the posterior below the truth.
     """
     chosen = _settings(study, datasets, settings)
-    simulator = Simulator.of(study, values, posterior, size, chosen.seed)
+    simulator = Simulator.of(study, values, posterior, size, chosen.seed, calibrated=calibrated)
 
     async def fit_one(runner: Runner, dataset: int) -> tuple[Inference, Values]:
         simulation = simulator.data_set([chosen.seed, dataset])
@@ -92,6 +93,7 @@ def power(
     against: Sequence[str] | None = None,
     posterior: Fit | None = None,
     datasets: int = 100,
+    calibrated: bool = True,
     progress: bool = True,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -104,7 +106,7 @@ def power(
         raise InputError("power needs sizes, and either two parameters to contrast or variants to compare against.")
     for name in against or []:
         study.named_variant(name)
-    designs = {size: Simulator.of(study, values, posterior, size, chosen.seed) for size in sizes}
+    designs = {size: Simulator.of(study, values, posterior, size, chosen.seed, calibrated=calibrated) for size in sizes}
     example = designs[sizes[0]].data_set(0)
     for name in against or []:
         _refuse_other_trials(example.study, name)

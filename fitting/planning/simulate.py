@@ -10,9 +10,11 @@ from fitting.analysis.draws import Values, completed, distributions_at, given_va
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.files import PathLike, csv_text
+from fitting.planning.calibration import calibrated_draws
 from fitting.planning.design import as_table, design_of, refuse_past_limit
 from fitting.results import Fit
 from fitting.results.variables import element_index
+from fitting.spec import parameter_name
 from fitting.study import Study
 from fitting.study.encode import slider_ends
 from fitting.study.export import save_study, trial_frame
@@ -27,9 +29,11 @@ class Simulation(NamedTuple):
     @property
     def truth(self) -> pd.DataFrame:
         """Tidy, in the order of a summary's population rows."""
-        names = [variable.name for variable in self.study.model.variables if not variable.is_effect]
-        index = element_index(self.study.layout, {name: self.study.layout.dims[name] for name in names})
-        return index.assign(truth=np.concatenate([self.values[name].ravel() for name in names]))
+        variables = [variable for variable in self.study.model.variables if not variable.is_effect]
+        index = element_index(self.study.layout, {each.name: self.study.layout.dims[each.name] for each in variables})
+        return index.assign(
+            truth=np.concatenate([each.view.shown(self.values[each.name]).ravel() for each in variables])
+        )
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -47,12 +51,14 @@ def simulate(
     posterior: Fit | None = None,
     size: int | None = None,
     seed: int | list[int] = 0,
+    calibrated: bool = True,
 ) -> Simulation:
     """One data set. Parameters come from `values`, else from one draw of `posterior`, else from the prior.
 
+    The prior is given the study's calibration tasks, unless not `calibrated`.
     `size` is each main task's number of participants or, if it has no such column, of trials a cell.
     """
-    return Simulator.of(study, values, posterior, size, seed).data_set(seed)
+    return Simulator.of(study, values, posterior, size, seed, calibrated=calibrated).data_set(seed)
 
 
 class Simulator(NamedTuple):
@@ -62,27 +68,40 @@ class Simulator(NamedTuple):
     labelled: Study  # whose levels `values` and `posterior` name
     values: Mapping[str, Any]
     posterior: Fit | None
+    measured: Values  # draws of what the calibration tasks measure
 
     @classmethod
     def of(
-        cls, study: Study, values: Mapping[str, Any] | None, posterior: Fit | None, size: int | None, seed: Any
+        cls,
+        study: Study,
+        values: Mapping[str, Any] | None,
+        posterior: Fit | None,
+        size: int | None,
+        seed: Any,
+        *,
+        calibrated: bool,
     ) -> "Simulator":
         use_compilation_cache()
         design = design_of(study, size, np.random.default_rng(seed).spawn(1)[0])
+        given = [*map(parameter_name, values or {}), *(posterior.tree["posterior"].data_vars if posterior else [])]
+        measured = calibrated_draws(study, design, given, seed) if calibrated else {}
         own, new = ([each.shape for each in one.model.variables if not each.is_effect] for one in (study, design))
-        return cls(design, study if own == new else design, values or {}, posterior)
+        return cls(design, study if own == new else design, values or {}, posterior, measured)
 
     def data_set(self, seed: int | list[int]) -> Simulation:
         """Individual effects are never the posterior's, which are real people's."""
         design, rng = self.design, np.random.default_rng(seed)
         truth: Values = {}
+        if self.measured:
+            draw = rng.integers(len(next(iter(self.measured.values()))), size=1)
+            truth = {name: each[draw] for name, each in self.measured.items()}
         if self.posterior is not None:
             group = self.posterior.tree.children["posterior"]
             draw = rng.integers(group.sizes["chain"] * group.sizes["draw"], size=1)
-            truth = stored_values(group, self.labelled.layout, draw, effects=False)
+            truth |= stored_values(group, self.labelled.layout, draw)
         truth = completed(design, truth | given_values(self.labelled, self.values, 1), 1, rng)
         trials = {
-            name: _responded(design, name, each[0], rng) for name, each in distributions_at(design, truth).items()
+            name: _responded(design, name, each[0], rng) for name, each in distributions_at(design, truth, rng).items()
         }
         return Simulation(design.with_trials(trials, same_levels=True), truth)
 

@@ -27,8 +27,8 @@ def as_fit(inference: Inference) -> Fit:
 
 def assemble(inference: Inference, **recorded: Any) -> Result:
     """`recorded` is added to run.json."""
-    study, posterior, pooling, _ = inference.main
-    variables = [variables_of(study, region) for region in posterior.regions]
+    study, posterior, pooling, *_ = inference.main
+    variables = variables_of(inference.main)
     stats = list(map(_stats, posterior.regions))
     pooled = _pooled(variables, pooling)
     summary = summarise(study, pooled, posterior, variables, inference.settings.interval)
@@ -36,7 +36,7 @@ def assemble(inference: Inference, **recorded: Any) -> Result:
     mode_of = {region: number for number, mode in enumerate(posterior.modes) for region in mode.regions}
     modes = np.array([mode_of[region] for region in range(len(mode_of))], np.int8)[pooling.region]
     mode_stat = {"mode": Labelled((), np.tile(modes, (inference.settings.chains, 1)))}
-    prior = [variables_of(inference.prior.study, region) for region in inference.prior.posterior.regions]
+    prior = variables_of(inference.prior)
     precision = np.float32 if inference.compact else np.float64
     stored = [_rounded(own, precision) | more for own, more in zip(variables, stats, strict=True)]
     document, tables = self_contained(study)
@@ -77,7 +77,7 @@ def _rounded(variables: Variables, precision: type) -> Variables:
 
 def _chain_groups(inference: Inference, by_region: list[Variables]) -> dict[str, Group]:
     """Each mode's chains, if there are several, and the raw chains of regions that share a mode."""
-    study, posterior, _, poolings = inference.main
+    study, posterior, _, poolings, _ = inference.main
     groups = {}
     for number, (mode, pooling) in enumerate(zip(posterior.modes, poolings, strict=True)):
         if len(posterior.modes) > 1:

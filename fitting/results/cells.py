@@ -12,9 +12,10 @@ from fitting.study import Study
 
 
 def task_groups(study: Study, pointwise: Pointwise, precision: type) -> dict[str, Group]:
-    """The log prior is stored at the same draws."""
+    """The log prior and the whole log likelihood are stored at the same draws."""
     labels = coordinates({"chain": np.arange(len(pointwise.log_prior)), "draw": pointwise.draws})
-    groups = {"prior_density": Group({"log_prior": Array(("chain", "draw"), pointwise.log_prior), **labels})}
+    totals = {"log_prior": pointwise.log_prior, "log_likelihood": pointwise.log_likelihood}
+    groups = {"prior_density": Group({name: Array(("chain", "draw"), each) for name, each in totals.items()} | labels)}
     for at, name in enumerate(study.tasks):
         arrays, attrs = _task(study, name, pointwise.log_likelihoods[at].astype(precision), pointwise.distributions[at])
         groups[f"task_{at}"] = Group(arrays | labels, attrs)
@@ -23,14 +24,13 @@ def task_groups(study: Study, pointwise: Pointwise, precision: type) -> dict[str
 
 def _task(study: Study, name: str, log_likelihood: np.ndarray, distribution: np.ndarray) -> Group:
     task, counted = study.tasks[name], study.counted[name]
-    with_effects = {study.layout.dims[each.name][0] for each in study.model.variables if each.is_effect}
     about = {
         "name": name,
         "response": task.response_name,
         "size": counted.model.response.size,
         "calibration": task.is_calibration,
         "option": task.agent.asks if task.response.over_options else None,
-        "individual": [factor for factor in task.factors if factor in with_effects],
+        "individual": [factor for factor in task.factors if factor in [*study.layout.groups, task.per]],
     }
     seen = np.flatnonzero(counted.counts)
     arrays = {

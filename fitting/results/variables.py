@@ -5,17 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
 from fitting.inference.diagnostics import Diagnostics, combined, diagnose
-from fitting.inference.posterior import MATTERS, Posterior, SampledRegion
-from fitting.inference.programs import numerics
-from fitting.models.effects import Shift
+from fitting.inference.posterior import MATTERS, Posterior
+from fitting.pipeline.inference import Sampled
 from fitting.results.tidy import estimates
-from fitting.spec import as_list
 from fitting.study import Study
+from fitting.study.derived import Derived
 from fitting.study.layout import Layout
 
 
@@ -24,37 +22,18 @@ class Labelled(NamedTuple):
     values: np.ndarray  # [chain, draw, *dims]
 
 
-def variables_of(study: Study, region: SampledRegion) -> dict[str, Labelled]:
-    """The region's population values, and each person's or item's own."""
-    shape, layout = region.values.shape[:2], study.layout
-    variables, effects, start = {}, {}, 0
-    for variable, place in zip(study.model.variables, study.model.places(), strict=True):
-        if variable.is_effect:
-            effects[variable.name] = region.draws.position[..., place].reshape(*shape, *variable.shape)
-            continue
-        size = math.prod(variable.shape)
-        values = region.values[..., start : start + size].reshape(*shape, *variable.shape)
-        variables[variable.name], start = Labelled(layout.dims[variable.name], values), start + size
-    for name in layout.parameters:
-        for column in as_list(study.structure.spec_of(name).varies):
-            sd, standard = variables[f"{name}_sd_{column}"].values, effects[f"{name}_z_{column}"]
-            variables[f"{name}_{column}"] = _individual(
-                study, name, column, variables.get(name), sd[:, :, None] * standard
-            )
-    return variables
-
-
-def _individual(study: Study, name: str, column: str, population: Labelled | None, shift: np.ndarray) -> Labelled:
-    dims, event = study.layout.dims[name], study.structure.parameters[name].dims
-    by = len(dims) - len(event)
-    shape = [len(study.layout.labels(dim)) for dim in dims]
-    if not population and study.layout.constants[name].size != math.prod(shape):
-        return Labelled((column, *event), shift)  # around a value that differs by trial, only the shift is their own
-    base = population.values if population else study.layout.constants[name].reshape(1, 1, *shape)
-    with numerics():
-        shifted = jax.jit(Shift(study.structure.parameters[name].range))
-        values = shifted(np.expand_dims(base, 2 + by), size_0=1.0, by_0=np.expand_dims(shift, tuple(range(2, 2 + by))))
-    return Labelled((*dims[:by], column, *event), np.asarray(values))
+def variables_of(sampled: Sampled) -> list[dict[str, Labelled]]:
+    """For each region: the population's values, and then those that follow from a draw."""
+    study, found = sampled.study, []
+    dims = Derived.of(study).dims
+    for region, derived in zip(sampled.posterior.regions, sampled.derived, strict=True):
+        variables, start = {}, 0
+        for variable in (each for each in study.model.variables if not each.is_effect):
+            size = math.prod(variable.shape)
+            values = region.values[..., start : start + size].reshape(*region.values.shape[:2], *variable.shape)
+            variables[variable.name], start = Labelled(study.layout.dims[variable.name], values), start + size
+        found.append(variables | {name: Labelled(dims[name], values) for name, values in derived.items()})
+    return found
 
 
 def labels_of(layout: Layout, dim: str) -> list[Any]:
@@ -98,7 +77,7 @@ def summarise(
     diagnostics, error = {}, np.zeros(draws.shape[-1])
     for at, region in regions.items():
         values, found = flat(by_region[at]) if several else draws, region.diagnostics
-        if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are individual effects
+        if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are derived
             found = Diagnostics(*np.hstack([found, diagnose(values[..., diagnosed:])]))
         from_weight = (region.mass.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(regions) > 1 else 0
         variance = values.var((0, 1)) if several else columns["sd"] ** 2

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from fitting.models.density import Variable
+from fitting.models.sites import Variable
+from fitting.models.views import Centred, CentredSds
 from fitting.spec import as_list
 from fitting.study.lookups import with_keys_listed
 from fitting.study.notices import notices
@@ -46,7 +47,11 @@ def _prior(study: "Study", variable: Variable) -> str:
     spec = study.structure.spec_of(variable.name)
     notes = [f"{level} fixed at {value}" for level, value in spec.fixed.items()]
     notes += [f"{level} tied to {other}" for level, other in spec.tied.items()]
-    return "; ".join([str(variable.site.prior), *notes, *(f"varies by {each}" for each in as_list(spec.varies))])
+    notes += ["increasing over classes that are otherwise alike"] if variable.site.ordered else []
+    notes += [f"varies by {each}" for each in as_list(spec.varies)]
+    notes += [f"with random slopes for {spec.random_slopes}"] if spec.random_slopes else []
+    notes += ["shown centred"] if isinstance(variable.view, Centred | CentredSds) else []
+    return "; ".join([str(variable.site.prior), *notes])
 
 
 def task_lines(study: "Study", name: str) -> list[str]:

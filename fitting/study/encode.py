@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fitting.errors import InputError
+from fitting.models.classes import CLASS
 from fitting.models.density import RESPONSE_STEP, TaskData, TaskModel
 from fitting.models.responses import MAX_POINTS, Response
 from fitting.study.rules import trial_counts
@@ -14,7 +15,6 @@ from fitting.study.structure import Structure, Task
 from fitting.tables import Table
 
 _ALWAYS_DENSE = 256
-_ROWS_AT_ONCE = 10_000
 MAX_STATISTICS = 100_000_000
 
 
@@ -24,7 +24,7 @@ class Counted:
 
     model: TaskModel
     data: TaskData
-    cell_rows: np.ndarray  # each cell's row in the model's output
+    cell_rows: np.ndarray  # each cell's row in the model's output. With classes, a cell has one unit's trials
     cells: pd.DataFrame
     options: np.ndarray  # labels [cell, option]; "" pads
     cell: np.ndarray  # by observation, as are the next three
@@ -35,25 +35,42 @@ class Counted:
     trial: np.ndarray  # by row of the table, its trial's first row: several rows make one trial of points
 
     def log_likelihoods(self, terms: np.ndarray, observations: np.ndarray) -> np.ndarray:
-        """One trial's log likelihood [draw, observation], from the model's terms [draw, row, term]."""
-        statistics = self.model.response.statistics(self.responses[observations])
-        which, term = np.nonzero(statistics)
-        products = terms[:, self.cell_rows[self.cell[observations]][which], term] * statistics[which, term]
-        return np.add.reduceat(products, np.searchsorted(which, np.arange(len(observations))), 1)
+        """One trial's log likelihood [..., observation], from the model's terms [..., row, term]."""
+        rows = self.cell_rows[self.cell[observations]]
+        return self.model.response.log_likelihoods(terms, rows, self.responses[observations])
+
+    def distributions(self, of_rows: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+        """[draw, cell, term], from the model's. With latent classes, each unit is of its one of `classes`."""
+        if classes is None or self.data.units is None:
+            return of_rows[:, self.cell_rows]
+        return of_rows[np.arange(len(of_rows))[:, None], classes[:, self.data.units], self.cell_rows]
+
+
+def drawn_classes(log_odds: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | None:
+    """[draw, unit], from [draw, unit, class]."""
+    return None if log_odds is None else (log_odds + rng.gumbel(size=log_odds.shape)).argmax(-1)
 
 
 def count_trials(
     structure: Structure, task: Task, table: Table, sizes: Mapping[str, int], codes: Mapping[str, np.ndarray]
 ) -> Counted:
-    if np.prod([sizes[factor] for factor in task.factors], dtype=float) >= 2**63:
-        raise InputError(f"{table.name}: {' × '.join(task.factors)} has too many combinations. Round the numeric ones.")
-    wiring = task.graph.wire(RESPONSE_STEP, sizes, codes)
+    factors = task.graph.factors(RESPONSE_STEP)
+    if np.prod([sizes[factor] for factor in factors], dtype=float) >= 2**63:
+        raise InputError(f"{table.name}: {' × '.join(factors)} has too many combinations. Round the numeric ones.")
+    # A trial is predicted once for each class.
+    classes = sizes[CLASS] if task.per else 1
+    every = {factor: np.broadcast_to(each, (classes, len(table))) for factor, each in codes.items()}
+    if task.per:
+        every[CLASS] = np.broadcast_to(np.arange(classes)[:, None], (classes, len(table)))
+    wiring = task.graph.wire(RESPONSE_STEP, sizes, every)
     display = codes.get(structure.display or "")
-    places = [np.broadcast_to(wiring.groups.find(codes), len(table))]
+    places = [np.broadcast_to(wiring.groups.find(every), (classes, len(table)))]
     places += [_slots(structure, table, axis, display) for axis in task.cell_axes]
     shape = (len(wiring.groups.keys), *map(structure.size, task.cell_axes))
+    predictions = np.ravel_multi_index(places, shape)  # [class, row]
+    unit = codes[task.per] if task.per else 0
     distinct, cell_first_row, cell = np.unique(
-        np.ravel_multi_index(places, shape), return_index=True, return_inverse=True
+        unit * np.prod(shape) + predictions[0], return_index=True, return_inverse=True
     )
     option = (
         _slots(structure, table, task.agent.asks, display) if task.response.over_options else np.zeros(len(table), int)
@@ -69,31 +86,28 @@ def count_trials(
         raise InputError(f"{table.name}: every count is 0.")
     observation = cell
     for part in responses.T:
-        codes, values = pd.factorize(part, sort=True)
-        observation = pd.factorize(observation * len(values) + codes, sort=True)[0]
+        numbered, values = pd.factorize(part, sort=True)
+        observation = pd.factorize(observation * len(values) + numbered, sort=True)[0]
     first_row = np.unique(observation, return_index=True)[1]
     totals = np.bincount(observation, counts)
 
-    dense = np.prod(shape) <= max(_ALWAYS_DENSE, 2 * len(distinct))
+    dense = not task.per and np.prod(shape) <= max(_ALWAYS_DENSE, 2 * len(distinct))
     cell_rows = distinct if dense else np.arange(len(distinct))
-    rows, terms = int(np.prod(shape)) if dense else len(distinct), response.statistics(responses[:1]).shape[1]
-    if rows * terms > MAX_STATISTICS:
-        raise InputError(f"{table.name}: {rows:,} cells × {terms:,} outcomes is past the limit of {MAX_STATISTICS:,}.")
-    statistics = np.zeros((rows, terms))
-    for start in range(0, len(first_row), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        np.add.at(
-            statistics,
-            cell_rows[cell[first_row[part]]],
-            totals[part, None] * response.statistics(responses[first_row[part]]),
-        )
+    rows, terms = int(np.prod(shape)) if dense else len(distinct), response.width(responses.shape[1])
+    if classes * rows * terms > MAX_STATISTICS:
+        size = f"{classes * rows:,} cells × {terms:,} outcomes"
+        raise InputError(f"{table.name}: {size} is past the limit of {MAX_STATISTICS:,}.")
+    statistics = response.summed(responses[first_row], totals, cell_rows[cell[first_row]], rows)
+    data = TaskData(wiring.indices, None if dense else distinct, statistics, np.zeros(statistics.shape))
+    if task.per:
+        data = data._replace(cells=predictions[:, cell_first_row], units=codes[task.per][cell_first_row])
     cells = {
         axis: np.array(structure.axes[axis], object)[table.codes(axis, structure.axes[axis])[cell_first_row]]
         for axis in task.cell_axes
     }
     return Counted(
         TaskModel(wiring.plan, response),
-        TaskData(wiring.indices, None if dense else distinct, statistics, np.zeros(statistics.shape)),
+        data,
         cell_rows,
         pd.DataFrame(cells, index=cell_first_row),
         _option_labels(structure, task, len(distinct), None if display is None else display[cell_first_row]),

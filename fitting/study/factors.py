@@ -42,6 +42,9 @@ def find_levels(structure: Structure, trials: Mapping[str, Table]) -> dict[str, 
             keys = lookup.rows_at(lookup.keys(factor.columns)[0])
             levels[name] = [", ".join(key) for key in zip(*map(keys.text, factor.columns), strict=True)]
             continue
+        if not factor.columns:  # the latent classes
+            levels[name] = structure.axes[name]
+            continue
         found: set[str] = set()
         for task in (task for task in structure.tasks.values() if name in task.factors):
             if name in numeric:

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from fitting.errors import InputError, suggestion
-from fitting.models.density import Site, Variable
 from fitting.models.family import Range
 from fitting.models.priors import Prior, parse_prior
+from fitting.models.sites import Site, Variable
+from fitting.models.views import CentredSds, Correlations, View
 from fitting.spec import as_list
+from fitting.study.classes import orders
+from fitting.study.effects import Effects
 from fitting.study.structure import Structure
 from fitting.study.values import MAX_TABLE_VALUES, from_table, in_range, written
 from fitting.tables import find_label
@@ -18,12 +21,14 @@ from fitting.tables.labels import as_number
 
 MAX_POOLED_PARAMETERS = 2_000
 MAX_PARAMETERS = 50_000
+MAX_RANDOM_SLOPES = 12
 SD_PRIOR = "HalfNormal(1)"
+LKJ_CONCENTRATION = 2.0  # leans a little toward no correlation, which keeps the sampler off the edges
 LARGE_PREDICTOR = 100  # past this, a slope near 1 would overflow
 
 
 class Layout:
-    """Effects and their sds come last, so that a pooled fit's position begins the full one's."""
+    """A position has the pooled model's coordinates, then the sds and correlations, then each group's effects."""
 
     def __init__(self, structure: Structure, reached: Collection[str], levels: Mapping[str, list[str]]) -> None:
         self.structure, self.levels = structure, levels
@@ -31,6 +36,7 @@ class Layout:
         self.dims: dict[str, tuple[str, ...]] = {}
         self.constants = {name: value for name, value in structure.constants.items() if name in reached}
         self.fills: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._labels = {**structure.axes, **levels}
         self.parameters = [name for name in structure.parameters if name in reached]
         for name in self.parameters:
             self._add_parameter(name)
@@ -38,11 +44,17 @@ class Layout:
                 self._add_slope(name, column)
         self.pooled_size = self.size
         self._refuse_past(MAX_POOLED_PARAMETERS, "parameters, not counting participant and item effects")
-        for name in self.parameters:
-            for column in as_list(structure.spec_of(name).varies):
-                sd_prior = self._prior(name, "sd_prior", SD_PRIOR, "positive")
-                self._add_free(f"{name}_sd_{column}", name, sd_prior)
-                self._add_free(f"{name}_z_{column}", name, parse_prior("Normal(0, 1)", "real"), column)
+        if structure.classes:
+            self._put_classes_in_order()
+        self.varying = [each for name, each in structure.effects.items() if name in reached and each.groups]
+        for effects in self.varying:
+            self._add_spread(effects)
+        self.population_size = self.size
+        self.groups = sorted(dict.fromkeys(group for each in self.varying for group in each.groups), key=self._count)
+        for group in self.groups:
+            for effects in (each for each in self.varying if group in each.groups):
+                dims = (group, *effects.term_dims, *effects.event)
+                self._add_free(effects.named("z", group), dims, parse_prior("Normal(0, 1)", "real"), is_effect=True)
         self._refuse_past(MAX_PARAMETERS, "parameters")
 
     @property
@@ -50,7 +62,10 @@ class Layout:
         return sum(variable.site.size for variable in self.variables)
 
     def labels(self, dim: str) -> list[Any]:
-        return self.levels[dim] if dim in self.levels else self.structure.axes[dim]
+        return self._labels[dim]
+
+    def _count(self, dim: str) -> int:
+        return len(self.labels(dim))
 
     def _refuse_past(self, limit: int, what: str) -> None:
         if self.size > limit:
@@ -77,13 +92,59 @@ class Layout:
         largest = np.abs(values).max(initial=0)
         unit = float(f"1e-{int(np.log10(largest))}") if largest > LARGE_PREDICTOR else 1.0
         prior = self._prior(parameter, "slope_prior", f"Normal(0, {unit})", "real")
-        self._add_free(f"{parameter}_slope_{column}", parameter, prior, unit=unit)
+        effects = self.structure.effects[parameter]
+        self._add_free(effects.named("slope", column), effects.event, prior, effects.view, unit=unit)
 
-    def _add_free(self, name: str, parameter: str, prior: Prior, *factors: str, unit: float = 1.0) -> None:
-        dims = self.dims[name] = (*factors, *self.structure.parameters[parameter].dims)
-        shape = tuple(len(self.labels(dim)) for dim in dims)
+    def _add_spread(self, effects: Effects) -> None:
+        """Each group's sds, and the correlations of its random slopes."""
+        prior = self._prior(effects.name, "sd_prior", SD_PRIOR, "positive")
+        if effects.slopes:
+            self._labels |= effects.labels(self.levels[effects.slopes])
+            with self._at_key(f"{effects.name}.random_slopes"):
+                self.constants[effects.design] = self._design(effects, effects.slopes)
+        view = CentredSds() if effects.shift.range == "simplex" else View()
+        for group in effects.groups:
+            self._add_free(effects.named("sd", group), (*effects.term_dims, *effects.event), prior, view)
+            if effects.slopes:
+                name, terms = effects.named("cor", group), self._count(*effects.term_dims)
+                arguments = (("dimension", terms), ("concentration", LKJ_CONCENTRATION))
+                site = Site(name, (terms, terms), Prior("LKJCholesky", arguments, (-np.inf, np.inf)))
+                self.dims[name] = (effects.pair_dim,)
+                self.variables.append(Variable(name, site, site.free_shape, 0, view=Correlations()))
+
+    def _design(self, effects: Effects, column: str) -> np.ndarray:
+        """[level, term]."""
+        if effects.slopes_are_numeric:
+            values = self.constants[f"{column} values"]
+            if np.abs(values).max() > LARGE_PREDICTOR:
+                raise ValueError(f"{column} passes ±{LARGE_PREDICTOR}. Give it in larger units.")
+            return np.column_stack([np.ones(len(values)), values])
+        if not 2 <= self._count(column) <= MAX_RANDOM_SLOPES:
+            advice = "If it is a number, list it in `predictors` too."
+            raise ValueError(
+                f"{column} needs from 2 to {MAX_RANDOM_SLOPES} levels, not {self._count(column)}. {advice}"
+            )
+        return np.eye(self._count(column))
+
+    def _add_free(
+        self,
+        name: str,
+        dims: tuple[str, ...],
+        prior: Prior,
+        view: View | None = None,
+        *,
+        unit: float = 1.0,
+        is_effect: bool = False,
+    ) -> None:
+        self.dims[name], shape = dims, tuple(map(self._count, dims))
         site = Site(name, shape, prior, unit)
-        self.variables.append(Variable(name, site, shape, len(factors), is_effect=bool(factors)))
+        self.variables.append(Variable(name, site, shape, int(is_effect), is_effect, view or View()))
+
+    def _put_classes_in_order(self) -> None:
+        ordered = orders(self)
+        self.variables = [
+            each._replace(site=each.site._replace(ordered=tuple(ordered.get(each.name, ())))) for each in self.variables
+        ]
 
     def _add_parameter(self, name: str) -> None:
         spec, declared = self.structure.spec_of(name), self.structure.parameters[name]

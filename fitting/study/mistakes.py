@@ -20,7 +20,7 @@ _SURE_RUN = 5  # rows counted one by one. Fewer could be real counts
 
 def refuse_idle_keys(spec: StudySpec, name: str) -> None:
     for parameter, entry in spec.parameters.items():
-        for key, needed in (("sd_prior", "varies"), ("slope_prior", "predictors")):
+        for key, needed in (("sd_prior", "varies"), ("random_slopes", "varies"), ("slope_prior", "predictors")):
             if getattr(entry, key) and not getattr(entry, needed):
                 raise InputError(f"{name}: parameters.{parameter}.{key}: has no effect without `{needed}`.")
     for section in ("tasks", "tables"):

@@ -68,7 +68,7 @@ def parse_study(document: Mapping[str, Any], name: str) -> StudySpec:
         document = {**document, "parameters": spelt_out}
     spec = parse(StudySpec, document, name)
     _refuse_truths(document, name)
-    return dataclasses.replace(spec, parameters=_spelt_alike(spec.parameters))
+    return dataclasses.replace(spec, parameters=_spelt_alike(spec))
 
 
 def _refuse_truths(document: Mapping[str, Any], name: str) -> None:
@@ -84,18 +84,22 @@ def _refuse_truths(document: Mapping[str, Any], name: str) -> None:
             raise InputError(f"{name}: {key}: should be a number, not {str(value).lower()}.")
 
 
-def _spelt_alike(parameters: dict[str, ParameterSpec]) -> dict[str, ParameterSpec]:
+def _spelt_alike(spec: StudySpec) -> dict[str, ParameterSpec]:
     """A column is one factor, however its name is spelt."""
-    spellings: dict[str, str] = {}
+    spellings = {"class": "class"} if any(task.classes for task in spec.tasks.values()) else {}
 
     def first(names: str | list[str]) -> Any:
         return spellings.setdefault(header_key(names), names) if isinstance(names, str) else list(map(first, names))
 
     return {
         name: dataclasses.replace(
-            entry, by=first(entry.by), varies=first(entry.varies), predictors=first(entry.predictors)
+            entry,
+            by=first(entry.by),
+            varies=first(entry.varies),
+            predictors=first(entry.predictors),
+            random_slopes=entry.random_slopes and first(entry.random_slopes),
         )
-        for name, entry in parameters.items()
+        for name, entry in spec.parameters.items()
     }
 
 

@@ -51,7 +51,7 @@ def needs_of(structure: Structure, task: Task, design: Sequence[str] = ()) -> Ne
 
 def recipe_of(structure: Structure, task: Task) -> Any:
     """Tasks with one origin and one recipe have the same trials, whatever their models."""
-    spec = replace(task.spec, agent="", given=None, asks=None, role=None, lapse=None)
+    spec = replace(task.spec, agent="", classes={}, per=None, given=None, asks=None, role=None, lapse=None)
     return spec, structure.setup.spec.tables, task.response_column, needs_of(structure, task).labels
 
 

@@ -52,8 +52,8 @@ def probe(study: "Study") -> None:
                 f"{name} has a row that sums to {total:.4g}, not to 1. It should return log probabilities "
                 f"over {task.agent.asks}, as rsa_jax.normalise does."
             )
-        never = np.isneginf(terms).all(0)[counted.cell_rows[counted.cell]]
-        impossible = (never & (counted.model.response.statistics(counted.responses) != 0)).any(1) & (counted.counts > 0)
+        never = np.isneginf(counted.log_likelihoods(terms, np.arange(len(counted.counts))))
+        impossible = never.reshape(-1, len(counted.counts)).all(0) & (counted.counts > 0)
         for position in np.sort(counted.first_row[impossible])[:1]:
             table = study.trials[task.name]
             raise table.error(

@@ -8,11 +8,13 @@ import numpy as np
 
 from fitting.errors import suggestion
 from fitting.models import Agent, Family, Parameter, Setup, Step
+from fitting.models.classes import CLASS, CLASS_SHARE, SHARE, of_class
 from fitting.models.density import RESPONSE_STEP
-from fitting.models.effects import Shift
 from fitting.models.graph import Graph
 from fitting.models.responses import LAPSE, RESPONSES, Respond, Response
 from fitting.spec import ParameterSpec, TaskSpec, as_list
+from fitting.study.classes import classes_of
+from fitting.study.effects import Effects
 from fitting.tables.labels import header_key
 
 RESERVED = frozenset({
@@ -37,6 +39,8 @@ class Task:
     agent: Agent
     response: Response
     graph: Graph
+    per: str | None = None  # with latent classes, the column whose levels have one each
+    outputs: tuple[str, ...] = (RESPONSE_STEP,)  # and with classes, their shares
 
     @property
     def is_calibration(self) -> bool:
@@ -57,11 +61,15 @@ class Task:
 
     @property
     def reach(self) -> list[str]:
-        return self.graph.reach(RESPONSE_STEP)
+        return list(dict.fromkeys(name for output in self.outputs for name in self.graph.reach(output)))
 
     @property
     def factors(self) -> list[str]:
-        return self.graph.factors(RESPONSE_STEP)
+        """Those that a trial has a level of."""
+        factors = [factor for output in self.outputs for factor in self.graph.factors(output)]
+        if self.per:
+            factors = [self.per, *(factor for factor in factors if factor != CLASS)]
+        return list(dict.fromkeys(factors))
 
 
 def is_calibration(task: TaskSpec) -> bool:
@@ -77,9 +85,12 @@ class Structure:
         self.factors: dict[str, Factor] = {}
         self.display: str | None = None
         self._sources: dict[str, tuple[str, ...]] = dict.fromkeys([*self.constants, "quadrature"], ())
-        self._shifts: dict[str, Step] = {}
+        self.effects: dict[str, Effects] = {}
+        self._steps = {name: step if isinstance(step, Step) else Step(step) for name, step in family.steps.items()}
+        self.classes = classes_of(setup)
         self._add_displays()
-        agents = {name: self.find_agent(task, f"tasks.{name}") for name, task in setup.spec.tasks.items()}
+        self._add_classes()
+        agents = {name: self._agent(name, task) for name, task in setup.spec.tasks.items()}
         for name, agent in agents.items():
             if (cells := np.prod([self.size(axis) for axis in agent.axes])) > MAX_CELLS:
                 raise setup.error(
@@ -90,10 +101,10 @@ class Structure:
             raise setup.error(f"parameters.{name}", f"unknown parameter. {suggestion(name, self.parameters)}")
         for name in self.parameters:
             self._add_parameter(name)
-        self._aliases = {name: f"{name} with effects" for name in self._shifts}
-        steps = {name: step if isinstance(step, Step) else Step(step) for name, step in family.steps.items()}
-        steps = {name: step.redirected(self._aliases) for name, step in steps.items()}
-        steps |= {self._aliases[name]: shift for name, shift in self._shifts.items()}
+        self._aliases = {name: effects.output for name, effects in self.effects.items()}
+        steps = {name: step.redirected(self._aliases) for name, step in self._steps.items()}
+        for effects in self.effects.values():
+            steps |= effects.steps()
         self.graph = Graph(steps, self._sources, family.options)
         self.tasks = {name: self._task(name, agent, *responses[name]) for name, agent in agents.items()}
 
@@ -116,6 +127,10 @@ class Structure:
         name = agent.step or agent.name
         if name not in self.graph.steps and name not in self.graph.sources:
             raise self.setup.error("model", f"agent {agent.name} has no step. {suggestion(name, self.graph.steps)}")
+        return self.source(name)
+
+    def source(self, name: str) -> str:
+        """The step that stands for a parameter with its effects, if it has any."""
         return self._aliases.get(name, name)
 
     def columns(self, task: Task) -> list[str]:
@@ -131,12 +146,38 @@ class Structure:
             self.constants |= per_display
             self._sources |= dict.fromkeys(per_display, (self.display,))
 
+    def _add_classes(self) -> None:
+        if self.classes:
+            self._column_factor(self.classes.per, "per")
+            self.axes[CLASS], self.parameters[SHARE] = self.classes.names, CLASS_SHARE
+            self.constants["class number"] = np.arange(len(self.classes.names))
+            self._sources["class number"], self.factors[CLASS] = (CLASS,), Factor(())
+
+    def _agent(self, name: str, task: TaskSpec) -> Agent:
+        """A task with classes has one agent, which is each class's in turn."""
+        if not (self.classes and task.classes):
+            return self.find_agent(task, f"tasks.{name}")
+        names = self.classes.names
+        agents = [self.find_agent(replace(task, agent=task.classes[each]), f"tasks.{name}") for each in names]
+        first, step = agents[0], f"agent of the class in {name}"
+        for other in agents:
+            if (other.axes, other.asks, other.degree) != (first.axes, first.asks, first.degree):
+                raise self.setup.error(
+                    f"tasks.{name}.classes", f"{first.name} and {other.name} must be given and asked the same things."
+                )
+        tables = {f"table_{at}": agent.step or agent.name for at, agent in enumerate(agents)}
+        self._steps[step] = Step(of_class, which="class number", **tables)
+        listed = ", ".join(f"{each} ({agent.name})" for each, agent in zip(names, agents, strict=True))
+        return replace(first, name=f"a class for each {self.classes.per}: {listed}", step=step)
+
     def _lookup_factor(self, table: str, columns: list[str]) -> str:
         name = f"{table}[{', '.join(columns)}]"
         self.factors[name] = Factor(tuple(columns), table)
         return name
 
     def _column_factor(self, column: str, key: str) -> str:
+        if column in self.factors:
+            return column
         if header_key(column) in {*RESERVED, *self.axes, *self.parameters}:
             raise self.setup.error(key, f"the name {column!r} is in use. Give the column another with `columns`.")
         self.factors[column] = Factor((column,))
@@ -157,14 +198,16 @@ class Structure:
             self._sources[name] = (self._lookup_factor(spec.table, columns),) if columns else ()
         elif spec.column:
             self._sources[name] = (self._column_factor(spec.column, f"{key}.column"),)
-        terms = [(f"{name}_slope_{column}", f"{column} values", column) for column in as_list(spec.predictors)]
-        terms += [(f"{name}_sd_{column}", f"{name}_z_{column}", column) for column in varies]
-        sources = {"population": name}
-        for at, (size, per_level, column) in enumerate(terms):
-            self._sources |= {size: (), per_level: (self._column_factor(column, key),)}
-            sources |= {f"size_{at}": size, f"by_{at}": per_level}
-        if terms:
-            self._shifts[name] = Step(Shift(declared.range), **sources)
+        effects = Effects.of(name, declared, spec, by_trial=bool(self._sources[name]) and not by)
+        if effects.groups or effects.predictors:
+            self.effects[name] = effects
+            self._sources |= effects.sources()
+            for column in filter(None, [*effects.predictors, *effects.groups, effects.slopes]):
+                self._column_factor(column, key)
+        if spec.random_slopes in varies:
+            raise self.setup.error(f"{key}.random_slopes", "name a condition or a predictor, not a column of `varies`.")
+        if self.classes and (CLASS in [*varies, *effects.predictors] or (name == SHARE and CLASS in by)):
+            raise self.setup.error(key, f"only `by` can name the class, and not for {SHARE}.")
 
     def find_agent(self, task: TaskSpec, key: str) -> Agent:
         named = [agent for agent in self.family.agents if agent.name.lower() == task.agent.lower()]
@@ -241,7 +284,13 @@ class Structure:
             self._sources[sources["positions"]] = ()
         step = Step(Respond(response, agent.degree), **sources).redirected(self._aliases)
         task = Task(name, spec, agent, response, self.graph._replace(steps={**self.graph.steps, RESPONSE_STEP: step}))
-        self.check_told(spec, agent, task.factors, task.reach, f"tasks.{name}")
+        if self.classes and spec.classes:
+            task = replace(task, per=self.classes.per, outputs=(RESPONSE_STEP, self.source(SHARE)))
+        elif self.classes and CLASS in task.factors:
+            raise self.setup.error(
+                f"tasks.{name}", "it depends on a parameter that differs by class, so it needs `classes`."
+            )
+        self.check_told(spec, agent, task.graph.factors(RESPONSE_STEP), task.reach, f"tasks.{name}")
         return task
 
     def check_told(self, spec: TaskSpec, agent: Agent, factors: list[str], reach: list[str], key: str) -> None:

@@ -18,6 +18,7 @@ from fitting.models import Setup
 from fitting.models.density import PHI_NODES, Data, Model
 from fitting.models.registry import build_family, model_source
 from fitting.spec import StudySpec, TableSpec, without_reading
+from fitting.study.classes import wired_shares
 from fitting.study.describe import describe, rows_of
 from fitting.study.encode import Counted, count_trials
 from fitting.study.factors import find_levels, level_codes, with_own_participants
@@ -186,7 +187,7 @@ class Study:
 
     def pooled(self) -> "Study":
         """Without participant and item effects."""
-        varying = {name: replace(spec, varies=[]) for name, spec in self.spec.parameters.items() if spec.varies}
+        varying = {name: spec.pooled() for name, spec in self.spec.parameters.items() if spec.varies}
         return self.with_parameters(document_of(varying))
 
     def counts(self, task: str) -> pd.DataFrame:
@@ -293,20 +294,22 @@ class Study:
         layout: Layout = like.layout if like and like.layout.levels == levels else self._layout(levels)
         self.layout: Layout = layout
         self.counted: dict[str, Counted] = {}
+        codes: dict[str, dict[str, np.ndarray]] = {}
         for name, task in self.tasks.items():
-            if like and layout is like.layout and self.trials[name] is like.trials[name]:
+            if like and layout is like.layout and self.trials[name] is like.trials[name] and not task.per:
                 self.counted[name] = like.counted[name]
                 continue
-            codes = {factor: level_codes(structure, trials[name], factor, levels[factor]) for factor in task.factors}
-            counted = count_trials(structure, task, trials[name], sizes, codes)
+            codes[name] = {each: level_codes(structure, trials[name], each, levels[each]) for each in task.factors}
+            counted = count_trials(structure, task, trials[name], sizes, codes[name])
             for at, factor in enumerate(task.factors):
-                labels = np.array(levels[factor], object)[codes[factor][counted.cells.index]]
+                labels = np.array(levels[factor], object)[codes[name][factor][counted.cells.index]]
                 column = ", ".join(structure.factors[factor].columns)
                 if column not in counted.cells:
                     counted.cells.insert(min(at, counted.cells.shape[1]), column, labels)
             self.counted[name] = counted
-        self.model = Model(tuple(layout.variables), tuple(each.model for each in self.counted.values()))
-        self.data = Data(layout.constants, layout.fills, tuple(each.data for each in self.counted.values()))
+        shares, share_data = wired_shares(structure, trials, sizes, codes) if structure.classes else (None, None)
+        self.model = Model(tuple(layout.variables), tuple(each.model for each in self.counted.values()), shares)
+        self.data = Data(layout.constants, layout.fills, tuple(each.data for each in self.counted.values()), share_data)
         if any("quadrature" in task.reach for task in self.tasks.values()):
             self.data = self.data.with_phi_nodes(PHI_NODES)
 

@@ -154,7 +154,7 @@ def test_simulated_responses_have_the_expected_mean(kind):
     study = politeness(grid(state=[0, 2], utterance=WORDS).assign(judgment=1), task)
     simulation = fitting.simulate(study, {"alpha": 1, "lambda": 1}, size=4000)
     counted = simulation.study.counted["t"]
-    response, distribution = counted.model.response, distributions_at(simulation.study, simulation.values)["t"][0]
+    response, distribution = counted.model.response, distributions_at(simulation.study, simulation.values, None)["t"][0]
     observed = response.observed(counted.responses) * counted.counts[:, None] / 4000
     np.testing.assert_allclose(
         pd.DataFrame(observed).groupby(counted.cell).sum(), response.expected(distribution), atol=0.035
