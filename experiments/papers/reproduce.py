@@ -54,6 +54,7 @@ def main():
     )
     shares = choices["count"] / choices.groupby("context")["count"].transform("sum")
     print(f"r over {len(choices)} proportions: {np.corrcoef(shares, choices['mean'])[0, 1]:.3f}")
+    fitted("franke2016")
 
 
 if __name__ == "__main__":

@@ -163,10 +163,9 @@ class ArrowMetric(NamedTuple):
             _times(block.inverse, block.split(gradient)[1]) / given.width
             for block, given in zip(self.blocks, givens, strict=True)
         ]
-        # A block's gradient had gained from each later block's.
         gradient = _joined(leading, own)
-        for block, given in zip(self.blocks[::-1], givens[::-1], strict=True):
-            gained = block.through_effects(given, block.split(position)[1], block.split(gradient)[1])
+        for block, given, each in zip(self.blocks, givens, own, strict=True):
+            gained = block.through_effects(given, block.split(position)[1], each)
             gradient = gradient - numpy.pad(gained, (0, len(gradient) - len(gained)))
         return position, gradient, log_density - _log_widths(givens)
 

@@ -11,7 +11,7 @@ from numpyro.infer.hmc_util import dual_averaging
 
 from fitting.inference import nuts
 from fitting.inference.arrays import select
-from fitting.inference.arrow import AnyMetric
+from fitting.inference.arrow import AnyMetric, ArrowMetric
 from fitting.inference.draws import Draws, Statistics
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.integrator import Paused, Point
@@ -21,7 +21,7 @@ from fitting.inference.territory import Territory
 # A launch does a bounded amount of work, so that Ctrl-C is heard and progress is shown.
 DRAWS_A_LAUNCH = 250
 _SEGMENTS_A_LAUNCH = 1000
-_SEGMENTS_OF_A_LARGE_MODEL = 80  # the longest trajectory takes 64
+_GRADIENTS_OF_A_LARGE_MODEL = 1500  # a second or two. The trajectory under way is finished
 _STEPS_A_SEGMENT = 16  # macro steps, which is enough for most trajectories
 # Trajectories have 2^d − 1 macro steps, so a lane seldom waits long for the end of a segment of this many gradients.
 _GRADIENTS_A_SEGMENT = 8
@@ -90,7 +90,7 @@ class Drawn(NamedTuple):
     draws: Draws  # without the bias; only the first `count` are filled
     count: Any
     adaptation: Any
-    spent: Any  # segments on a core, and gradients in a lane
+    spent: Any  # gradients, or for a small model on a core, segments
 
 
 class _State(NamedTuple):
@@ -119,6 +119,7 @@ class Sample:
     def __call__(self, plan: Plan, chains: Chain) -> Drawn:
         chain = jax.tree.map(lambda leaf: leaf[0], chains)
         density = self._density(plan, chain.bias)
+        is_large = isinstance(plan.metric, ArrowMetric) or chain.last.dimension > DENSE_UP_TO
 
         def segment(now: _State) -> _State:
             trajectory, parameters, uniforms, until = _segment(plan, now)
@@ -127,11 +128,13 @@ class Sample:
                 lambda path: nuts.step(path, density, parameters, _row(uniforms, path)),
                 trajectory,
             )
-            return _transition(plan, now, trajectory, spent=1)
+            return _transition(plan, now, trajectory, spent=trajectory.ended * trajectory.gradients if is_large else 1)
+
+        def goes_on(now: _State) -> Array:
+            return _unfinished(plan, now, _GRADIENTS_OF_A_LARGE_MODEL if is_large else _SEGMENTS_A_LAUNCH)
 
         first, _ = self.begin(plan, chain)
-        limit = _SEGMENTS_A_LAUNCH if chain.last.dimension <= DENSE_UP_TO else _SEGMENTS_OF_A_LARGE_MODEL
-        last = lax.while_loop(lambda now: _unfinished(plan, now, limit), segment, first)
+        last = lax.while_loop(goes_on, segment, first)
         return jax.tree.map(lambda leaf: leaf[None], last.so_far)
 
     def begin(self, plan: Plan, chain: Chain) -> tuple[_State, Paused]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fitting.errors import InputError, suggestion
 from fitting.models.family import Step
+from fitting.models.vectorise import mapped
 
 # Computing a few combinations that no trial has keeps shapes the same from one data set to the next.
 _SPARE_COMBINATIONS = 1.25
@@ -135,14 +136,16 @@ def run(plan: tuple[Node, ...], values: Mapping[str, Any], indices: Mapping[str,
         shared = dict(node.options) | {
             each.argument: values[each.source] for each in node.inputs if each.how == "shared"
         }
-        mapped = {each.argument: values[each.source] for each in node.inputs if each.how == "aligned"}
+        varying = {each.argument: values[each.source] for each in node.inputs if each.how == "aligned"}
         for each in node.inputs:
             if each.how == "gathered":
                 index = indices[f"{node.name}.{each.argument}"]
-                mapped[each.argument] = jax.tree.map(lambda leaf, index=index: gather(leaf, index), values[each.source])
+                varying[each.argument] = jax.tree.map(
+                    lambda leaf, index=index: gather(leaf, index), values[each.source]
+                )
         try:
             call = partial(node.function, **shared)
-            values[node.name] = jax.vmap(lambda mapped, call=call: call(**mapped))(mapped) if mapped else call()
+            values[node.name] = mapped(call, varying) if varying else call()
         except InputError:
             raise
         except Exception as error:

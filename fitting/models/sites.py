@@ -66,7 +66,7 @@ class Site(NamedTuple):
         """After the first of a set, each coordinate is the log of a step up. One order of the n! has all the mass."""
         if not self.ordered:
             return free, 0.0
-        rows, log_jacobian = free.reshape(math.prod(self.batch_shape), -1), 0.0
+        rows, log_jacobian = free.reshape(math.prod(self.batch_shape), -1), jnp.zeros(())
         low, high = self.prior.bounds
         up = -1 if np.isinf(low) and np.isfinite(high) else 1  # NumPyro counts down from a lone upper bound
         for places in map(np.array, self.ordered):

@@ -78,7 +78,7 @@ def summarise(
     for at, region in regions.items():
         values, found = flat(by_region[at]) if several else draws, region.diagnostics
         if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are derived
-            found = Diagnostics(*np.hstack([found, diagnose(values[..., diagnosed:])]))
+            found = Diagnostics(*np.hstack([found, diagnose(_untied(values[..., diagnosed:]))]))
         from_weight = (region.mass.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(regions) > 1 else 0
         variance = values.var((0, 1)) if several else columns["sd"] ** 2
         error += region.weight**2 * (variance / found.ess_mean + from_weight)
@@ -95,3 +95,9 @@ def summarise(
         "mcse_mean": np.sqrt(error),
     }
     return element_index(study.layout, {name: each.dims for name, each in pooled.items()}, **columns)
+
+
+def _untied(values: np.ndarray) -> np.ndarray:
+    """A probability may round to 1 in most draws. Ranks would order those by chain, as if the chains disagreed."""
+    varies = np.ptp(values, (0, 1)) > 0
+    return values + 1e-12 * varies * np.abs(values).max((0, 1)) * np.random.default_rng(0).random(values.shape)

@@ -38,7 +38,7 @@ class Derived:
         return dims | ({f"{CLASS}_{self.per}": (self.per, CLASS)} if self.per else {})
 
     def __call__(self, position: Array, data: Data) -> dict[str, Array]:
-        values, found = data.constants | self.model.constrain(position, data)[0], {}
+        values, found = data.constants | self.model.constrain(position, data)[0], dict[str, Array]()
         for effects, shape in self.effects:
             found |= effects.derived(values, None if effects.by_trial else values[effects.name].reshape(shape))
         if self.per:

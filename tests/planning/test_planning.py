@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import fitting
 from fitting.inference import programs
@@ -64,3 +65,12 @@ def test_a_level_that_the_study_fixes_stays_fixed(feedback):
         assert fitting.simulate(study, {"phi": value}).values["phi"].tolist() == [[0.3, 1]]
     with pytest.raises(fitting.InputError, match="fixes or ties"):
         fitting.simulate(study, {"phi": {"friend": 0.3, "stranger": 0.5}})
+
+
+def test_true_meanings_are_drawn_given_the_norming_data(yoon):
+    counts = yoon.counts("norming").pivot_table("count", ["utterance", "state"], "judgment", "sum", fill_value=0)
+    truth = fitting.simulate(yoon).truth.query("parameter == 'semantics'").set_index(["utterance", "state"])["truth"]
+    below = stats.beta.cdf(truth[counts.index].astype(float), 1 + counts[1], 1 + counts[0])
+    assert stats.kstest(below, "uniform").pvalue > 0.01
+    flat = fitting.simulate(yoon, calibrated=False).values["semantics"].ravel()
+    assert stats.kstest(flat, "uniform").pvalue > 0.01
