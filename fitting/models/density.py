@@ -35,6 +35,7 @@ class TaskData(NamedTuple):
     statistics: Any
     centre: Any  # subtracted from the terms, so that float32 sums keep their digits
     units: Any = None  # with latent classes, whose each cell is
+    wanted: Any = None  # see `Response.wanted`
 
     def log_likelihood(self, terms: Array) -> Array:
         return self._products(terms).sum()
@@ -95,11 +96,15 @@ class Model:
     def describe(self, position: Array, data: Data) -> Description:
         values, log_priors, log_jacobian = self.constrain(position, data)
         distributions = self.distributions(values, data)
-        terms = [task.response.terms(each) for task, each in zip(self.tasks, distributions, strict=True)]
+        terms = self.terms(distributions, data)
         log_likelihood, log_shares, class_log_odds = self.log_likelihood(values, terms, data)
         chosen = sum(each for each, variable in zip(log_priors, self.variables, strict=True) if not variable.is_effect)
         log_density = sum(log_priors) + log_jacobian + log_likelihood
         return Description(log_density, chosen, distributions, terms, log_likelihood, log_shares, class_log_odds)
+
+    def terms(self, distributions: Sequence[Array], data: Data) -> list[Array]:
+        tasks = zip(self.tasks, distributions, data.tasks, strict=True)
+        return [task.response.terms(each, arrays.wanted) for task, each, arrays in tasks]
 
     def log_likelihood(self, values: Mapping[str, Any], terms: Sequence[Array], data: Data) -> tuple[Any, Any, Any]:
         """And, with latent classes, each unit's log shares and log odds."""

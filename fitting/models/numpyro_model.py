@@ -20,7 +20,7 @@ def as_numpyro(model: Model, data: Data, tasks: Sequence[str]) -> Callable[..., 
         for name in data.fills:
             numpyro.deterministic(name, values[name])
         distributions = model.distributions(values, data)
-        terms = [task.response.terms(each) for task, each in zip(model.tasks, distributions, strict=True)]
+        terms = model.terms(distributions, data)
         _, log_shares, log_odds = model.log_likelihood(values, terms, data)
         if model.shares and observed:
             numpyro.factor("classes_log_likelihood", rsa_jax.logsumexp(log_odds).sum())

@@ -38,7 +38,7 @@ class Response(ABC):
         """From options' log probabilities if `over_options`; else from numbers in [0, 1], adding a last axis."""
 
     @abstractmethod
-    def terms(self, distribution: Array) -> Array: ...
+    def terms(self, distribution: Array, wanted: Any = None) -> Array: ...
 
     @abstractmethod
     def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,6 +47,10 @@ class Response(ABC):
     @abstractmethod
     def width(self, parts: int) -> int:
         """The number of terms, where a response has `parts` columns."""
+
+    def wanted(self, responses: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray | None:
+        """For `terms`, where some are costly: those that these trials need. The rest may be left at 0."""
+        return None
 
     def summed(self, responses: np.ndarray, counts: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
         """The statistics of all the trials in each of `length` rows."""
@@ -76,7 +80,7 @@ class Response(ABC):
 class Categorical(Response):
     """The distribution is log probabilities, and a response is a position among them."""
 
-    def terms(self, distribution: Array) -> Array:
+    def terms(self, distribution: Array, wanted: Any = None) -> Array:
         return distribution
 
     def statistics(self, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,9 +152,15 @@ class Slider(Response):
     def distribution(self, prediction: Array, **parameters: Array) -> Array:
         return jnp.stack(jnp.broadcast_arrays(prediction, parameters["noise"]), -1)
 
-    def terms(self, distribution: Array) -> Array:
+    def terms(self, distribution: Array, wanted: Any = None) -> Array:
         mean, sd = distribution[..., 0], distribution[..., 1]
-        ends = log_ndtr(jnp.stack([-mean / sd, (mean - 1) / sd], -1))
+        beyond = jnp.stack([-mean / sd, (mean - 1) / sd], -1)
+        if wanted is None:
+            ends = log_ndtr(beyond)
+        else:
+            flat = beyond.reshape(*beyond.shape[:-2], -1)
+            tails = log_ndtr(flat.at[..., wanted].get(unique_indices=True))
+            ends = jnp.zeros_like(flat).at[..., wanted].set(tails, unique_indices=True).reshape(beyond.shape)
         constant = -((mean / sd) ** 2) / 2 - jnp.log(sd) - np.log(2 * np.pi) / 2
         return jnp.concatenate([ends, jnp.stack([constant, mean / sd**2, -0.5 / sd**2], -1)], -1)
 
@@ -161,6 +171,12 @@ class Slider(Response):
 
     def width(self, parts: int) -> int:
         return 5
+
+    def wanted(self, responses: np.ndarray, rows: np.ndarray, length: int) -> np.ndarray:
+        """The ends that trials lie on, and enough others for a power of two, so that like data sets share a shape."""
+        trial, end = np.nonzero(responses == [0, 1])
+        censored = np.isin(np.arange(2 * length), 2 * rows[trial] + end)
+        return np.sort(np.argsort(~censored, kind="stable")[: 2 ** int(censored.sum()).bit_length()])
 
     def simulate(self, distribution: np.ndarray, rng: np.random.Generator, totals: np.ndarray) -> np.ndarray:
         return rng.normal(distribution[..., :1], distribution[..., 1:]).clip(0, 1)
@@ -188,7 +204,7 @@ class Points(Response):
     def distribution(self, prediction: Array, **parameters: Array) -> Array:
         return prediction + jnp.log(parameters["concentration"])
 
-    def terms(self, distribution: Array) -> Array:
+    def terms(self, distribution: Array, wanted: Any = None) -> Array:
         # Γ(a + n) / Γ(a) is the product of (a + j) for j < n.
         both = jnp.concatenate([distribution, rsa_jax.logsumexp(distribution)[..., None]], -1)[..., None]
         both = both.reshape(-1, *both.shape[-2:])

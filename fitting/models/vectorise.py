@@ -1,7 +1,7 @@
 """`vmap` for many people, with the people along the last axis of every array.
 
 `jax.vmap` puts them first, so a CPU loops over five states or utterances at a time, and cannot fill its vector
-registers. With people last, the same arithmetic takes about a quarter of the time.
+registers. With people last, the same arithmetic takes half the time or less.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 MANY = 32  # fewer gain too little to repay a second tracing
 _ELEMENTWISE = frozenset({
-    "add", "add_any", "and", "atan2", "clamp", "div", "eq", "ge", "gt", "le", "lt", "max", "min", "mul", "ne", "or",
+    "add_any", "and", "atan2", "clamp", "div", "eq", "ge", "gt", "le", "lt", "max", "min", "mul", "ne", "or",
     "pow", "select_n", "sub",
 })  # fmt: skip
 
@@ -35,12 +35,17 @@ def mapped(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         return jax.vmap(function)(**arguments)
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(leaf)), arguments)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(**one)
-    outputs = _run(program, [_Value(jnp.moveaxis(leaf, 0, -1), True) for leaf in leaves], count)
+    outputs = _run(program, [_Value(_stored(jnp.moveaxis(leaf, 0, -1)), True) for leaf in leaves], count)
     shapes, structure = jax.tree.flatten(shapes)
     results = [
-        jnp.moveaxis(each.mapped(shape.shape, count), -1, 0) for each, shape in zip(outputs, shapes, strict=True)
+        jnp.moveaxis(_stored(each.mapped(shape.shape, count)), -1, 0) for each, shape in zip(outputs, shapes, strict=True)
     ]
     return jax.tree.unflatten(structure, results)
+
+
+def _stored(array: Array) -> Array:
+    """Or XLA would fuse its transposition or its arithmetic into each loop that reads it."""
+    return lax.platform_dependent(array, cpu=lax.optimization_barrier, default=lambda array: array)
 
 
 def _run(program: Any, arguments: Sequence[_Value], count: int) -> list[_Value]:
@@ -69,6 +74,8 @@ def _apply(equation: JaxprEqn, operands: list[_Value], count: int) -> list[_Valu
     match primitive.name:
         case "jit":
             return _run(parameters["jaxpr"], operands, count)
+        case "add":  # logits are sums, and a softmax reads them three times
+            results = list(map(_stored, bind(*(each.mapped(shape, count) for each in operands))))
         case name if name in _ELEMENTWISE:
             results = bind(*(each.mapped(shape, count) for each in operands))
         case "concatenate" | "stack":

@@ -15,7 +15,7 @@ from fitting.pipeline.centring import centred
 from fitting.settings import Settings
 from fitting.study import Study
 
-WINDOWS = ((100, 1024), (150, 1024), (200, 1024))  # longer than usual, since the sds must first grow
+WINDOWS = ((50, 64), (75, 128), (100, 256))  # longer than usual, since the sds must first grow
 MAX_BLOCK = 32  # effects of one person whose correlations the metric learns
 START_LOG_SD, START_WIDTH = -1.5, 0.2  # small, so that the pooled fit is nearly right
 STORED_NUMBERS = 3_000_000

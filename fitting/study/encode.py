@@ -99,6 +99,8 @@ def count_trials(
         raise InputError(f"{table.name}: {size} is past the limit of {MAX_STATISTICS:,}.")
     statistics = response.summed(responses[first_row], totals, cell_rows[cell[first_row]], rows)
     data = TaskData(wiring.indices, None if dense else distinct, statistics, np.zeros(statistics.shape))
+    if rows > _ALWAYS_DENSE:
+        data = data._replace(wanted=response.wanted(responses[first_row], cell_rows[cell[first_row]], rows))
     if task.per:
         data = data._replace(cells=predictions[:, cell_first_row], units=codes[task.per][cell_first_row])
     cells = {
