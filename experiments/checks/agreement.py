@@ -15,6 +15,7 @@ import numpy as np
 import fitting
 from experiments.checks import cases
 from fitting.analysis.contrasts import element_draws
+from fitting.analysis.sensitivity import population_rows
 from fitting.batch.engine import Work, run_many
 from fitting.pipeline import infer
 from fitting.results.assemble import as_fit
@@ -35,6 +36,7 @@ PARTS = {  # the studies, and the seeds for each
     "shapes": (cases.shape, range(60), range(3)),
     "steep": (cases.steep, range(30), range(1)),
     "goal_ratings": (cases.goal_ratings, range(1), range(6)),
+    "effects": (cases.with_effects, ["copy_16", "copy_42", "copy_28"], range(4)),
 }
 
 
@@ -60,7 +62,7 @@ def outcomes(make, jobs, **settings):
 
     def outcome(job, inference):
         (case, seed), fit = job, as_fit(inference)
-        draws, run = element_draws(fit), fit.run
+        draws, run = element_draws(fit).loc[:, population_rows(fit).to_numpy()], fit.run
         print(
             f"{case} seed {seed}: {sum(run['timings'].values()):.0f} s, log evidence {fit.log_evidence:.2f} ± "
             f"{run['log_evidence_se']:.2f}, modes {[round(mode['weight'], 2) for mode in run['modes']]}, "

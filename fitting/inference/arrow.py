@@ -127,6 +127,9 @@ class ArrowMetric(NamedTuple):
     def linearised(self) -> Gaussian:
         return self.population.linearised()
 
+    def straightened(self) -> "ArrowMetric":
+        return self._replace(population=self.population.straightened())
+
     def fit(self, positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list["ArrowMetric"]:
         blocks: list[Conditional] = []
         for block in reversed(self.blocks):

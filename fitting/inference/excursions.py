@@ -11,7 +11,6 @@ import numpy as np
 from fitting.inference.chains import Bias
 from fitting.inference.draws import Draws
 from fitting.inference.gaussian import Gaussian
-from fitting.inference.metric import Metric
 from fitting.inference.peaks import leading_coordinates
 from fitting.inference.regions import TARGET_ACCEPTANCE, Region, medians
 from fitting.inference.target import Chains, Kernel, Target
@@ -30,14 +29,14 @@ async def excursions(
     target: Target, region: Region, spread: Gaussian, home: Sequence[Region], share: float
 ) -> tuple[int, list[Region]]:
     """A random `share` of the full set: the number made, and each chain that did not come back to any of `home`."""
-    pulled = _pulled(target.rng("pulls"), region, spread, share)
+    pulled = _pulled(target, region, spread, share)
     draws, step_sizes = await target.sample(pulled)
     for length in RELEASED_DRAWS:
         kernel = pulled.kernel._replace(step_size=step_sizes)
         released = Chains(draws.take(np.s_[:, -1]), kernel, length, TARGET_ACCEPTANCE, MAX_LEAPFROGS)
         draws, step_sizes = await target.named("release", length).sample(released)
         later = draws.take(np.s_[:, length // 2 :])
-        places = medians(later)
+        places = medians(later.leading(target.population_size))
         away = ~np.any([known.spans(places) for known in home], 0)
         draws, step_sizes = later.take(away), step_sizes[away]
         if not away.any():
@@ -49,20 +48,21 @@ async def excursions(
     return pulled.starts.shape[0], strays
 
 
-def _pulled(rng: np.random.Generator, region: Region, spread: Gaussian, share: float) -> Chains:
+def _pulled(target: Target, region: Region, spread: Gaussian, share: float) -> Chains:
     # Unbent, because the bend that suits the region's edges would be a wall beyond them.
-    gaussian, draws = region.kernel.metric.linearised(), region.draws.flat()
+    gaussian, draws, rng = region.kernel.metric.linearised(), region.draws.flat(), target.rng("pulls")
+    spread = spread._replace(scale=spread.scale[: target.population_size])
     kernel = Kernel(
-        Metric.straight(gaussian), region.kernel.step_size, min(region.kernel.leapfrogs, MAX_LEAPFROGS // 8)
+        region.kernel.metric.straightened(), region.kernel.step_size, min(region.kernel.leapfrogs, MAX_LEAPFROGS // 8)
     )
     own_sds = gaussian.sds()
-    sds = np.maximum(draws.position.std(0), own_sds)
+    sds = np.maximum(region.population.flat().position.std(0), own_sds)
     leading = leading_coordinates(sds, spread, COORDINATES)
     pulls = rng.permutation(2 * len(leading))[: math.ceil(share * 2 * len(leading))]
     coordinates, signs = leading[pulls // 2], 2 * (pulls % 2) - 1
     directions = gaussian.whitened_axes(coordinates) * (own_sds / sds)[coordinates, None]
     farthest = np.maximum(FARTHEST * spread.scale / sds, 2 * NEAREST)[coordinates]
     goals = signs * np.exp(rng.uniform(np.log(NEAREST), np.log(farthest)))
-    bias = Bias(np.ones(len(pulls)), directions, goals, np.full(len(pulls), FORCE))
+    bias = Bias(np.ones(len(pulls)), target.with_no_effects(directions), goals, np.full(len(pulls), FORCE))
     starts = draws.take(rng.integers(draws.shape[0], size=len(pulls)))
     return Chains(starts, kernel, PULLED_DRAWS, TARGET_ACCEPTANCE, MAX_LEAPFROGS, bias=bias)

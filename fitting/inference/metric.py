@@ -120,3 +120,6 @@ class Metric(NamedTuple):
     def linearised(self) -> Gaussian:
         """The Gaussian that it resembles near its centre."""
         return self.gaussian._replace(mean=self.bent(self.gaussian.mean)[0], scale=self.width * self.gaussian.scale)
+
+    def straightened(self) -> "Metric":
+        return Metric.straight(self.linearised())

@@ -35,6 +35,7 @@ _ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
 
 async def sample(target: Target, found: Found, settings: Settings, readings: Readings | None = None) -> Posterior:
+    target.progress.status("sampling: tuning the step size")
     sampler = _Sampler(target, found, settings, readings or Readings())
     lengths = await sampler.begin(confined(found.regions))
     while lengths:

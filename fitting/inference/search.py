@@ -17,7 +17,7 @@ from fitting.inference.regions import Region, medians
 from fitting.inference.runner import together
 from fitting.inference.target import Target
 from fitting.inference.territory import MAX_CELLS
-from fitting.inference.warmup import TRIAL_CHAINS, TRIAL_WINDOWS, WINDOWS, starting_at, warm_up
+from fitting.inference.warmup import TRIAL_CHAINS, TRIAL_WINDOWS, WINDOWS, WINDOWS_WITH_EFFECTS, starting_at, warm_up
 
 MAX_ROUNDS = 10
 RUGGED_QUIET_ROUNDS = 3  # with no find. Where peaks are many, one such round says little
@@ -44,6 +44,7 @@ class Found(NamedTuple):
     regions: list[Region]  # warmed up; heaviest first
     peaks: list[Peak]  # the heaviest, as hints for a similar density
     effort: Effort
+    dismissed: Sequence[Region] = ()  # as too light; heaviest first
 
 
 def arrivals(leads: frozenset[Lead]) -> int:
@@ -87,7 +88,32 @@ async def search(
         if nothing_new and all(arrivals(region.leads) >= CORROBORATED for region in survey.within(WORTH_EXPLORING)):
             break
     effort = Effort(search_round + 1, peaks.starts, peaks.held_climbs, excursions_made, survey.share_left_out)
-    return Found(survey.regions[:MAX_CELLS], peaks.peaks[:MAX_HINTS], effort)
+    dismissed = sorted(survey.dismissed, key=lambda region: -region.log_mass)
+    return Found(survey.regions[:MAX_CELLS], peaks.peaks[:MAX_HINTS], effort, dismissed)
+
+
+async def search_with_effects(
+    target: Target, spread: Gaussian, chains: int, starts: list[Region], pooled: Found
+) -> Found:
+    """Peaks say nothing of mass once there are effects, so this goes on from the pooled search by excursions alone."""
+    peaks, survey, effort = PeakSearch(target, spread), Survey(chains, WINDOWS_WITH_EFFECTS), pooled.effort
+    trial, warm = (sum(length for length, _ in each) for each in (TRIAL_WINDOWS, WINDOWS_WITH_EFFECTS))
+    target.progress.status(
+        "warming up the effects", len(starts) * TRIAL_CHAINS * trial + len(pooled.regions) * chains * warm
+    )
+    await survey.consider(target, starts)
+    for search_round in range(min(effort.rounds, MAX_ROUNDS - 1), MAX_ROUNDS):
+        if target.out_of_time:
+            break
+        here, known = target.named("round", search_round), [region.leads for region in survey.regions]
+        target.progress.status(f"searching for modes with the effects: round {search_round + 1}")
+        made, strays = await _strays(here, survey, peaks, search_round)
+        await survey.consider(here.named("strays"), strays)
+        effort = effort._replace(rounds=search_round + 1, excursions=effort.excursions + made)
+        if all(any(region.leads & leads for leads in known) for region in survey.regions):
+            break
+    left_out = max(effort.share_left_out, survey.share_left_out)
+    return Found(survey.regions[:MAX_CELLS], pooled.peaks, effort._replace(share_left_out=left_out))
 
 
 async def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:

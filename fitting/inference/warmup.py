@@ -17,6 +17,7 @@ TRIAL_CHAINS = 2
 # Draws, and the most leapfrog steps in each. Most trials are thrown away, and many warm-ups, so they are kept cheap.
 TRIAL_WINDOWS = ((20, 32), (30, 64), (50, 128))
 WINDOWS = ((75, 128), (125, 256))
+WINDOWS_WITH_EFFECTS = ((50, 64), (75, 128), (100, 256))  # one more, since the sds must first grow
 STEP_SIZE_WINDOW = 40
 
 

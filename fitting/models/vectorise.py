@@ -38,7 +38,8 @@ def mapped(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     outputs = _run(program, [_Value(_stored(jnp.moveaxis(leaf, 0, -1)), True) for leaf in leaves], count)
     shapes, structure = jax.tree.flatten(shapes)
     results = [
-        jnp.moveaxis(_stored(each.mapped(shape.shape, count)), -1, 0) for each, shape in zip(outputs, shapes, strict=True)
+        jnp.moveaxis(_stored(each.mapped(shape.shape, count)), -1, 0)
+        for each, shape in zip(outputs, shapes, strict=True)
     ]
     return jax.tree.unflatten(structure, results)
 

@@ -1,21 +1,23 @@
 """Participant and item effects: the full model starts from the regions of the pooled one."""
 
+import math
 from itertools import batched
 
 import numpy as np
 
 from fitting.inference.arrow import Block
+from fitting.inference.gaussian import Gaussian
 from fitting.inference.posterior import Posterior
 from fitting.inference.runner import together
-from fitting.inference.search import Found, Survey
+from fitting.inference.search import Found, search_with_effects
 from fitting.inference.target import Target
-from fitting.inference.territory import MAX_CELLS
-from fitting.inference.warmup import STEP_SIZE_WINDOW, TRIAL_CHAINS, TRIAL_WINDOWS, starting_at
+from fitting.inference.warmup import starting_at
 from fitting.pipeline.centring import centred
 from fitting.settings import Settings
 from fitting.study import Study
+from fitting.study.derived import Derived
 
-WINDOWS = ((50, 64), (75, 128), (100, 256))  # longer than usual, since the sds must first grow
+MAX_DISMISSED = 3  # light regions that get a second trial, since ignoring how people differ overstates the gaps
 MAX_BLOCK = 32  # effects of one person whose correlations the metric learns
 START_LOG_SD, START_WIDTH = -1.5, 0.2  # small, so that the pooled fit is nearly right
 STORED_NUMBERS = 3_000_000
@@ -32,28 +34,30 @@ def blocks_of(study: Study) -> tuple[Block, ...]:
     return tuple(blocks)
 
 
-async def with_effects(study: Study, target: Target, pooled: Found, chains: int) -> tuple[Target, Found]:
+async def with_effects(
+    study: Study, target: Target, pooled: Found, spread: Gaussian, chains: int
+) -> tuple[Target, Found]:
     """Begin where the pooled fit settled, with everyone alike."""
     added = np.arange(study.layout.pooled_size, study.layout.population_size)
     is_sd = np.isin(added, [at for block in target.blocks for at in block.log_sds])
     mean, scale = np.where(is_sd, START_LOG_SD, 0), np.full(len(added), START_WIDTH)
-    starts = [region.kernel.metric.linearised().extended(mean, scale) for region in pooled.regions]
-    trial, warm = (sum(length for length, _ in windows) for windows in (TRIAL_WINDOWS, WINDOWS))
-    target.progress.status(
-        "warming up the effects", len(starts) * TRIAL_CHAINS * trial + chains * (warm + STEP_SIZE_WINDOW)
+    regions = [*pooled.regions, *pooled.dismissed[:MAX_DISMISSED]]
+    places = [region.kernel.metric.linearised().extended(mean, scale) for region in regions]
+    target = await centred(target, places[0])
+    starts = await together(
+        starting_at(target, place, region.leads) for place, region in zip(places, regions, strict=True)
     )
-    target, survey = await centred(target, starts[0]), Survey(chains, WINDOWS)
-    candidates = (
-        starting_at(target, start, region.leads) for start, region in zip(starts, pooled.regions, strict=True)
-    )
-    await survey.consider(target, await together(candidates))
-    return target, pooled._replace(regions=survey.regions[:MAX_CELLS])
+    others = target.dimension - len(spread.mean)
+    spread = spread.extended(np.zeros(others), np.ones(others))
+    return target, await search_with_effects(target, spread, chains, starts, pooled)
 
 
 def small_enough(study: Study, posterior: Posterior, settings: Settings) -> Posterior:
-    """Long chains of many individual effects are thinned. They are long because they mix slowly, so little is lost."""
-    if not study.has_effects or settings.draws:
+    """Long chains of many individuals' values are thinned, to no fewer draws than four times the target ESS."""
+    if not (study.has_effects or study.structure.classes) or settings.draws:
         return posterior
     length = max(each.length for each in posterior.regions)
-    kept = max(STORED_NUMBERS / study.model.dimension, 4 * (settings.target_ess or 0)) / settings.chains
+    dims = Derived.of(study).dims.values()
+    numbers = sum(math.prod(len(study.layout.labels(dim)) for dim in own) for own in dims)
+    kept = max(STORED_NUMBERS / numbers, 4 * (settings.target_ess or 0)) / settings.chains
     return posterior.thinned(max(1, int(length // kept)))

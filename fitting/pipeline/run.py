@@ -218,7 +218,7 @@ async def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, 
         found = await search(target.named("finer"), spread, chains, found.peaks, thorough=not calibration)
     if study.has_effects:
         full = quadrature.with_nodes(_target(job, study, calibration=calibration), target.data.phi_nodes)
-        target, found = await with_effects(study, full.named("effects"), found, chains)
+        target, found = await with_effects(study, full.named("effects"), found, spread, chains)
         coarse = await quadrature.share_to_mend(target, found)
     while coarse > quadrature.WARM_SHARE_LARGE:
         target, found = await quadrature.refined(target, found)
