@@ -90,11 +90,10 @@ SHAPES = (_self_presenting_speaker, _polite_speaker, _polite_listener, _deep_van
 
 
 def with_effects(name):
-    """A hard study's trials, dealt out to people, with α varying between them. The pooled model has several modes."""
+    """A hard study's trials, dealt out to people, with ω varying between them. The pooled model has several modes."""
     study = hard(name)
     counts = study.counts("production")
     trials = counts.loc[counts.index.repeat(counts["count"].astype(int))].drop(columns="count")
     trials = trials.assign(participant=np.random.default_rng(15).integers(40, size=len(trials)))
-    path = common.STUDY_B if name == "fit_b" else common.SHARED / f"hard/{name}.toml"
-    overrides = {"parameters": {"alpha": {"prior": study.structure.spec_of("alpha").prior, "varies": "participant"}}}
-    return fitting.Study.load(path, tables={"production": trials}, overrides=overrides)
+    overrides = {"parameters": {"omega": {"by": "goal", "varies": "participant"}}}
+    return fitting.Study.load(study.name, tables={"production": trials}, overrides=overrides)

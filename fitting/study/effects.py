@@ -140,7 +140,7 @@ class Effects:
         return found
 
     def effects_in(self, group: str, own: np.ndarray, population: np.ndarray | None) -> np.ndarray:
-        """From people's own values, as `derived` gives them, back to their shifts. Each has draws along a first axis."""
+        """From own values, as `derived` gives them, back to shifts. Each array has draws along a first axis."""
         dims = ("draw", *self.derived_dims()[f"{self.name}_{group}"])
         if population is not None:
             own = self.shift.between(along(population, ("draw", *self.by, *self.event), dims), own)
