@@ -26,7 +26,7 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
     draws = element_draws(fit).loc[:, population_rows(fit).to_numpy()]
     values = draws.to_numpy().T.reshape(draws.shape[1], log_prior.sizes["chain"], -1)[:, :, log_prior["draw"]]
     if fit.run["format_version"] >= 4:
-        log_likelihood = fit.tree["prior_density/log_likelihood"].to_numpy()
+        log_likelihood = fit.tree["likelihood/log_likelihood"].to_numpy()
     else:  # it was not stored, and there were no latent classes
         log_likelihood = sum(task.log_likelihood @ task.counts for task in fit.tasks.values())
     components = {"prior": log_prior.to_numpy(), "likelihood": log_likelihood}

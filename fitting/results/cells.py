@@ -14,8 +14,10 @@ from fitting.study import Study
 def task_groups(study: Study, pointwise: Pointwise, precision: type) -> dict[str, Group]:
     """The log prior and the whole log likelihood are stored at the same draws."""
     labels = coordinates({"chain": np.arange(len(pointwise.log_prior)), "draw": pointwise.draws})
-    totals = {"log_prior": pointwise.log_prior, "log_likelihood": pointwise.log_likelihood}
-    groups = {"prior_density": Group({name: Array(("chain", "draw"), each) for name, each in totals.items()} | labels)}
+    groups = {
+        "prior_density": Group({"log_prior": Array(("chain", "draw"), pointwise.log_prior), **labels}),
+        "likelihood": Group({"log_likelihood": Array(("chain", "draw"), pointwise.log_likelihood), **labels}),
+    }
     for at, name in enumerate(study.tasks):
         arrays, attrs = _task(study, name, pointwise.log_likelihoods[at].astype(precision), pointwise.distributions[at])
         groups[f"task_{at}"] = Group(arrays | labels, attrs)

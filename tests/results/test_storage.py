@@ -36,7 +36,7 @@ def test_columns_that_the_model_does_not_read_are_not_stored(feedback, tmp_path)
     assert Fit.load(tmp_path / "fit").study.model == study.model
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_every_format_version_opens_whole(version):
     folder = FIXTURES / f"format_{version}"
     fit = Fit.load(folder)

@@ -70,6 +70,7 @@ def flags(inference, share):
 
 def in_halves(inference, mass_error):
     half = region_of(inference)._replace(weight=0.5, mass=Evidence(0.0, mass_error))
+    inference = inference._replace(main=inference.main._replace(derived=[{}, {}]))
     return with_posterior(inference, regions=[half, half], modes=[Mode((0, 1), 1.0, 10, 1)])
 
 
