@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fitting.inference.arrays import namespace, select
-from fitting.inference.arrow import AnyMetric
+from fitting.inference.arrow import AnyMetric, ArrowMetric
 from fitting.inference.draws import Draws
 from fitting.inference.peaks import Lead
 from fitting.inference.target import Chains, Kernel, Target
@@ -17,6 +17,9 @@ APART_AT_BEST = 3.0  # the same, along a direction chosen to separate them, whic
 EDGE = 0.005  # of a region's draws lie beyond each of its edges, so that one brief visit does not claim a place
 # Fewer macro steps place the U-turn too coarsely, and more are too often irreversible.
 MACRO_STEPS_A_DRAW = 7
+# Whitened effects all swing with a period of 2π, so a trajectory is seen to turn only if it ends between π and 2π.
+# One that skips that range can take five times as long. Seven macro steps of this length end in the middle of it.
+MACRO_TIME = 1.5 * np.pi / MACRO_STEPS_A_DRAW
 MAX_LEAPFROGS = 32  # in a macro step. With more, one stiff spot has too many of them halved
 # Halfway from the Fisher metric to the covariance gave the most ESS a gradient on curved ridges.
 KERNEL_WIDENING = 0.5
@@ -56,7 +59,13 @@ class Region(NamedTuple):
         metric, envelope, edges = await target.compute(refit, draws, count, self.kernel.metric)
         leapfrogs = self.kernel.leapfrogs * draws.statistics.macro_steps.mean() // MACRO_STEPS_A_DRAW
         kernel = Kernel(metric, self.kernel.step_size, int(max(1, min(leapfrogs, MAX_LEAPFROGS))))
-        return self._replace(kernel=kernel, envelope=envelope, edges=edges)
+        return self._replace(kernel=kernel, envelope=envelope, edges=edges).with_step_size(kernel.step_size)
+
+    def with_step_size(self, step_size: float) -> "Region":
+        kernel = self.kernel._replace(step_size=step_size)
+        if isinstance(kernel.metric, ArrowMetric):
+            kernel = kernel._replace(leapfrogs=int(np.clip(round(MACRO_TIME / step_size), 1, MAX_LEAPFROGS)))
+        return self._replace(kernel=kernel)
 
     def spans(self, places: np.ndarray) -> np.ndarray:
         """Whether each of `places`, from `medians`, lies within its edges."""

@@ -60,4 +60,4 @@ async def adapt(
         target_acceptance=region.target_acceptance, max_leapfrogs=max_leapfrogs, bias=bias
     )
     draws, step_sizes = await target.sample(request)
-    return region._replace(kernel=region.kernel._replace(step_size=np.exp(np.log(step_sizes).mean())), draws=draws)
+    return region._replace(draws=draws).with_step_size(np.exp(np.log(step_sizes).mean()))
