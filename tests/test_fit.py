@@ -1,5 +1,7 @@
 """The whole path, from a study to a judged posterior."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import fitting
 from experiments import common
 from fitting.analysis.contrasts import element_draws
 from fitting.inference import programs
+from fitting.progress import shown
 from fitting.study import study as study_module
 from tests.conftest import ROOT
 
@@ -115,3 +118,16 @@ def test_a_model_of_ones_own_fits_and_predicts_from_its_result(tmp_path):
     some = fitting.predict(fit, "L1", at={"utterance": "some"}).set_index("state")["mean"]
     assert fit.trusted
     assert some[0] == 0 and some[3] < some[2] / 2
+
+
+def test_a_quiet_stage_is_still_reported_with_its_bar_and_the_time_left(capsys, monkeypatch):
+    monkeypatch.setattr("fitting.progress._SECONDS_BETWEEN_LOG_LINES", 0)
+    with shown(True) as display:
+        display.status("sampling", steps=4)
+        display.advance(1)
+        written = ""
+        for _ in range(600):
+            if "left" in (written := written + capsys.readouterr().err):
+                break
+            time.sleep(0.05)
+    assert "sampling [#####               ] about 0:0" in written

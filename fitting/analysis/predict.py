@@ -117,7 +117,7 @@ def _people(source: Study | Fit, at: Mapping[str, Any], new: Sequence[str]) -> t
     for column in (column for column in new if header_key(column) not in groups):
         raise InputError(f"no parameter varies by {column!r}. {suggestion(column, layout.groups)}")
     for column, wanted in at.items():
-        if group := groups.get(header_key(column)):
+        if isinstance(source, Fit) and (group := groups.get(header_key(column))):
             known = layout.levels[group]
             for label in (label for label in as_list(wanted) if str(label) not in known):
                 raise InputError(f"no {group} {label!r}. {suggestion(label, known)}")
@@ -125,7 +125,7 @@ def _people(source: Study | Fit, at: Mapping[str, Any], new: Sequence[str]) -> t
     new = [groups[header_key(column)] for column in new]
     for group in people.keys() & new:
         raise InputError(f"ask for a new {group} or for named ones, not both.")
-    if (people or new) and not isinstance(source, Fit):
+    if new and not isinstance(source, Fit):
         raise InputError(f"{source.name}: individual effects are known only from a fit.")
     return people | {group: [NEW] for group in new}, new
 

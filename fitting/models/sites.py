@@ -51,7 +51,7 @@ class Site(NamedTuple):
 
     def sorted(self, drawn: Array) -> Array:
         """From the prior without the order, to the prior with it."""
-        rows = jnp.reshape(drawn, (math.prod(self.batch_shape), -1))
+        rows = jnp.asarray(drawn).reshape(math.prod(self.batch_shape), -1)
         for places in map(np.array, self.ordered):
             rows = rows.at[places].set(rows[places][jnp.argsort(rows[places, 0])])
         return rows.reshape(self.shape)
@@ -66,7 +66,7 @@ class Site(NamedTuple):
         """After the first of a set, each coordinate is the log of a step up. One order of the n! has all the mass."""
         if not self.ordered:
             return free, 0.0
-        rows, log_jacobian = free.reshape(math.prod(self.batch_shape), -1), jnp.zeros(())
+        rows, log_jacobian = jnp.asarray(free).reshape(math.prod(self.batch_shape), -1), jnp.zeros(())
         low, high = self.prior.bounds
         up = -1 if np.isinf(low) and np.isfinite(high) else 1  # NumPyro counts down from a lone upper bound
         for places in map(np.array, self.ordered):

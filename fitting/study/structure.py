@@ -97,7 +97,7 @@ class Structure:
                     f"tasks.{name}", f"{' × '.join(agent.axes)} is {cells:,}; the limit is {MAX_CELLS:,}."
                 )
         responses = {name: self._response(name, agent) for name, agent in agents.items()}
-        for name in setup.spec.parameters.keys() - self.parameters.keys():
+        for name in setup.spec.parameters.keys() - {*self.parameters, SHARE}:  # a variant may have no classes
             raise setup.error(f"parameters.{name}", f"unknown parameter. {suggestion(name, self.parameters)}")
         for name in self.parameters:
             self._add_parameter(name)

@@ -146,6 +146,14 @@ def test_the_ordered_prior_is_normalised_and_numpyro_has_the_same(float64):
     assert (drawn["t_counts"].sum(-1) == 8).all()
 
 
+def test_a_variant_can_swap_an_agent_and_classes():
+    pooled = study(parameters={"class_share": "Dirichlet(2)"}, per="participant").variant(tasks={"t": {"agent": "L1"}})
+    assert pooled.model.shares is None
+    three = pooled.variant(tasks={"t": {"classes": dict.fromkeys("abc", "L1")}}, parameters={"alpha": {"by": "Class"}})
+    assert three.model.variables[0].site.ordered == ((0, 1, 2),)
+    assert three.variant(tasks={"t": {"classes": LISTENERS}}).layout.levels["class"] == list(LISTENERS)
+
+
 def test_a_fixed_class_needs_no_order():
     assert not speakers(2, phi={"by": "class", "fixed": {"blunt": 1}}).model.variables[0].site.ordered
 

@@ -5,9 +5,11 @@ from pathlib import Path
 import arviz as az
 import pandas as pd
 import pytest
+import xarray as xr
 
 import fitting
 from fitting import Fit, InputError
+from fitting.analysis.draws import stored_values
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -92,3 +94,17 @@ def test_a_result_of_version_1_gives_the_counts_that_were_fitted_although_its_ce
     pd.testing.assert_frame_equal(fit.study.counts("t"), counted, check_dtype=False)
     assert {each.name for each in fit.study.pooled().model.variables} <= set(fit.tree["posterior"].data_vars)
     assert len(fitting.predict(fit, "L1")) == 8
+
+
+def test_sds_of_a_simplex_stored_before_they_were_centred_give_the_same_model(yoon):
+    trials = yoon.counts("production").assign(participant="a")
+    varying = {"parameters": {"omega": {"varies": "participant"}}}
+    layout = fitting.Study.load(yoon.name, tables={"production": trials}, overrides=varying).layout
+    sds = xr.DataArray([[[1, 1, 1.0]]], {"utility": list(layout.labels("utility"))}, ["chain", "draw", "utility"])
+    for version, sampled in [(3, 1), (4, 1.5**0.5)]:
+        groups = {
+            "/": xr.Dataset(attrs={"format_version": version}),
+            "posterior": sds.to_dataset(name="omega_sd_participant"),
+        }
+        values = stored_values(xr.DataTree.from_dict(groups)["posterior"], layout, [0])
+        assert values["omega_sd_participant"] == pytest.approx(sampled)
