@@ -104,4 +104,4 @@ if __name__ == "__main__":
         "The model": judged("The model", ranks(count, 1)),
         "A wrong likelihood": judged("A wrong likelihood", ranks(count // 8, 3)),
     }
-    fitting.save_figure(plot(results), sys.argv[2] if len(sys.argv) > 2 else "docs/calibration.png")
+    fitting.save_figure(plot(results), sys.argv[2] if len(sys.argv) > 2 else "docs/calibration.png", overwrite=True)

@@ -1,7 +1,7 @@
 """`vmap` for many people, with the people along the last axis of every array.
 
 `jax.vmap` puts them first, so a CPU loops over five states or utterances at a time, and cannot fill its vector
-registers. With people last, the same arithmetic takes half the time or less.
+registers. With people last, the same arithmetic takes a third to two thirds of the time.
 """
 
 from collections.abc import Callable, Mapping, Sequence
