@@ -7,6 +7,11 @@ from jax.typing import ArrayLike
 type Axes = int | tuple[int, ...]
 
 
+def stored[T](arrays: T) -> T:
+    """Computed once. On a CPU, XLA would otherwise repeat their arithmetic in each loop that reads them."""
+    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda arrays: arrays)
+
+
 def log(probability: ArrayLike) -> Array:
     """log 0 is −∞, with a gradient of 0."""
     zero = jnp.equal(probability, 0)

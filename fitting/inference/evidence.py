@@ -24,7 +24,8 @@ WANTED_ERROR = 0.07  # in nats, of the span to the proposal. Stepping stones add
 TEMPERING = 4.0  # from one stone to the next, which makes a ridge twice as wide
 MAX_STONES = 5
 _STONE_WARMUP = 25  # draws, to tune the step size and to spread over the wider ridge
-_STONE_MACRO_STEPS = 8  # the bridge needs moves across the ridge far more than along it
+# The bridge needs moves across the ridge far more than along it. Longer trajectories were not seen to lower its error.
+_STONE_MACRO_STEPS, _STONE_LEAPFROGS = 8, 8
 _MAX_ITERATIONS, _TOLERANCE = 200, 1e-3  # of the bridge's fixed point, in nats
 
 
@@ -88,11 +89,12 @@ async def mass(target: Target, region: Region, stone_length: int, proposals: int
 
 async def _tempered(target: Target, above: Region, power: float, length: int) -> Region:
     """Chains on density^power · proposal^(1 − power), where the proposal is the kernel's metric."""
-    chains, most = above.draws.shape[0], _STONE_MACRO_STEPS * above.kernel.leapfrogs
+    kernel = above.kernel._replace(leapfrogs=min(above.kernel.leapfrogs, _STONE_LEAPFROGS))
+    chains, most = above.draws.shape[0], _STONE_MACRO_STEPS * kernel.leapfrogs
     bias = Bias.tempered(chains, target.dimension, power)
-    warm = await adapt(target.named("warm-up"), above, _STONE_WARMUP, chains, most, bias)
+    warm = await adapt(target.named("warm-up"), above._replace(kernel=kernel), _STONE_WARMUP, chains, most, bias)
     draws, _ = await target.sample(warm.chains(length, chains)._replace(bias=bias, max_leapfrogs=most))
-    leapfrogs = max(1, round(warm.kernel.leapfrogs / TEMPERING**0.5))  # the next stone's steps will be longer
+    leapfrogs = max(1, round(above.kernel.leapfrogs / TEMPERING**0.5))  # the next stone's steps will be longer
     return warm._replace(draws=draws, kernel=warm.kernel._replace(leapfrogs=leapfrogs))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fitting.inference.cuts import has_valley
 from fitting.inference.peaks import Lead
 from fitting.inference.posterior import Mode, SampledRegion
-from fitting.inference.regions import has_valley
 from fitting.inference.search import arrivals
 
 _DRAWS = 500  # of each chain, which is plenty for a histogram

@@ -24,13 +24,13 @@ def prepare_apply(target: Target, function: Callable[..., Any]) -> None:
         target.runner.cores.prepare(Apply(function), target.data, points)
 
 
-def prepare_walks(target: Target) -> None:
+def prepare_walks(target: Target, *, in_lanes: bool = True) -> None:
     origin, lanes = np.zeros((1, target.dimension)), target.runner.lanes
     chains = Chains(Draws.of(origin, origin, np.zeros(1)), Kernel(_unit_metric(target), 1.0), 1)
     sampling = target.stages.sample, *target.inputs(chains)
     climbing = target.stages.climb, *evaluation(target.data, origin)
     for walk in (sampling, climbing):
-        if lanes:
+        if lanes and in_lanes:
             lanes.prepare_walk(*walk)
         target.runner.cores.prepare(*walk)
 

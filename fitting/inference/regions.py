@@ -6,6 +6,7 @@ import numpy as np
 
 from fitting.inference.arrays import namespace, select
 from fitting.inference.arrow import AnyMetric, ArrowMetric
+from fitting.inference.cuts import SEGMENTS, has_valley, slowest_plane
 from fitting.inference.draws import Draws
 from fitting.inference.peaks import Lead
 from fitting.inference.target import Chains, Kernel, Target
@@ -14,6 +15,8 @@ from fitting.inference.territory import Territory
 TARGET_ACCEPTANCE = 0.8  # as in Stan
 APART = 1.5  # the gap between two means, over the sum of their sds, at which two Gaussians have a deep valley
 APART_AT_BEST = 3.0  # the same, along a direction chosen to separate them, which flatters slow chains
+BRANCHES_APART = 2.5  # the same, along Fisher's discriminant. Two warm-ups on one curved ridge reach about 2
+_DRAWS_A_COORDINATE = 4  # with fewer, a discriminant would separate any two sets
 EDGE = 0.005  # of a region's draws lie beyond each of its edges, so that one brief visit does not claim a place
 # Fewer macro steps place the U-turn too coarsely, and more are too often irreversible.
 MACRO_STEPS_A_DRAW = 7
@@ -23,11 +26,8 @@ MACRO_TIME = 1.5 * np.pi / MACRO_STEPS_A_DRAW
 MAX_LEAPFROGS = 32  # in a macro step. With more, one stiff spot has too many of them halved
 # Halfway from the Fisher metric to the covariance gave the most ESS a gradient on curved ridges.
 KERNEL_WIDENING = 0.5
-VALLEY = 0.5  # of the lower side's density; a shallower dip is within a histogram's noise
-_BINS = 7  # across a valley
 _DRAWS_FOR_A_METRIC = 100  # as many as a trial has
 ROOMS = 300, 2000  # for the draws of a metric. More cost time, and change it little
-_SEGMENTS = 10  # of a chain. Over each, all but the slowest directions average out
 
 
 class Region(NamedTuple):
@@ -72,8 +72,10 @@ class Region(NamedTuple):
         return ((self.edges[0] <= places) & (places <= self.edges[1])).all(-1)
 
     def covers(self, other: "Region") -> bool:
-        theirs = other.population.flat()
-        return bool(self.spans(medians(theirs))) and not _apart(self.population.flat(), theirs)
+        ours, theirs = self.population.flat(), other.population.flat()
+        if not self.spans(medians(theirs)):
+            return False
+        return not (_apart(ours, theirs) or _on_separate_branches(ours.position, theirs.position))
 
     def by_place(self) -> list["Region"]:
         """A region for each group of its chains, where they have gone separate ways."""
@@ -96,21 +98,19 @@ class Region(NamedTuple):
 
     def split(self, *, only_at_a_valley: bool) -> list["Region"]:
         """In two, across the direction in which its chains move slowest; or none, if it cannot be. Refit it first."""
-        chains, length = self.draws.shape
-        if not (self.territory and self.territory.can_cut and length >= _SEGMENTS):
+        if not (self.territory and self.territory.can_cut and self.draws.shape[1] >= SEGMENTS):
             return []
-        gaussian, positions = self.envelope.linearised(), self.population.position[:, : length // _SEGMENTS * _SEGMENTS]
-        segments = gaussian.whiten(positions).reshape(chains * _SEGMENTS, -1, positions.shape[-1]).mean(1)
-        slowest = np.linalg.svd(segments - segments.mean(0), full_matrices=False).Vh[0]
-        normal = gaussian.unwhiten_gradient(slowest)
-        scores, below = np.sort((positions @ normal).ravel()), np.arange(1, chains * positions.shape[1])
-        between = np.cumsum(scores - scores.mean())[:-1] ** 2 / (below * below[::-1])  # Otsu's (1979) criterion
-        at = int(between.argmax())
-        if min(below[at], below[::-1][at]) < _DRAWS_FOR_A_METRIC:
+        gaussian = self.envelope.linearised()
+        plane = slowest_plane(whitened := gaussian.whiten(self.population.position))
+        heights = plane.heights(whitened).ravel()
+        below, above = heights[heights < 0], heights[heights >= 0]
+        if min(len(below), len(above)) < _DRAWS_FOR_A_METRIC:
             return []
-        if only_at_a_valley and not has_valley(scores, np.median(scores[: at + 1]), np.median(scores[at + 1 :])):
+        if only_at_a_valley and not has_valley(heights, np.median(below), np.median(above)):
             return []
-        halves = [self.within(self.territory.cut(side * normal, side * scores[at : at + 2].mean())) for side in (1, -1)]
+        normal = gaussian.unwhiten_gradient(plane.normal)
+        offset = plane.offset + gaussian.mean @ normal
+        halves = [self.within(self.territory.cut(side * normal, side * offset)) for side in (1, -1)]
         shares = [half.draws.log_density.size / self.draws.log_density.size for half in halves]
         return [
             half._replace(log_mass=self.log_mass + np.log(share)) for half, share in zip(halves, shares, strict=True)
@@ -135,13 +135,6 @@ def medians(draws: Draws) -> np.ndarray:
     return np.sort(_with_log_density(draws).swapaxes(-1, -2))[..., draws.shape[-1] // 2]
 
 
-def has_valley(values: np.ndarray, start: float, end: float, weights: np.ndarray | None = None) -> bool:
-    """Whether the histogram of `values` dips clearly between two of them."""
-    along = (values - start) / (end - start) * (_BINS - 1)
-    density, _ = np.histogram(along, _BINS, (-0.5, _BINS - 0.5), weights=weights)
-    return bool(density[1:-1].min() < VALLEY * min(density[0], density[-1]))
-
-
 def _with_log_density(draws: Draws) -> Any:
     return namespace(draws.table).concatenate([draws.log_density[..., None], draws.position], -1)
 
@@ -154,3 +147,15 @@ def _apart(one: Draws, other: Draws) -> bool:
     first, second = (np.column_stack([_with_log_density(each), each.position @ direction]) for each in (one, other))
     limits = np.append(np.full(first.shape[1] - 1, APART), APART_AT_BEST)
     return bool((np.abs(first.mean(0) - second.mean(0)) > limits * (first.std(0) + second.std(0))).any())
+
+
+def _on_separate_branches(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether Fisher's discriminant separates two sets of positions.
+
+    Thin, curved ridges can overlap in every coordinate, and their gradients tell only of their thinness.
+    """
+    if len(one) + len(other) < _DRAWS_A_COORDINATE * one.shape[1]:
+        return False
+    gap = one.mean(0) - other.mean(0)
+    direction = np.linalg.lstsq(np.atleast_2d(np.cov(one.T) + np.cov(other.T)), gap)[0]
+    return bool(gap @ direction > BRANCHES_APART * ((one @ direction).std() + (other @ direction).std()))

@@ -153,9 +153,11 @@ class _Sampler:
     async def _halves_if_slow(self, region: SampledRegion, stratum: Stratum, wanted: float) -> list[Region]:
         chains, length, dimension = region.draws.position.shape
         efficiency = checks.worth(region.diagnostics) / (chains * length)
+        # Chains on separate branches would never agree, however few draws the region needs.
+        stuck = region.weight >= MATTERS and region.diagnostics.largest_r_hat > checks.MAX_REGION_R_HAT
         worth_splitting = (
             efficiency < SLOW
-            and wanted > 2 * length
+            and (wanted > 2 * length or (stuck and wanted > length))
             and dimension <= DENSE_UP_TO  # or the halves could not be weighed well enough
             and self.budget > region.draws.statistics.gradients.sum()
             and length + LIGHT_DRAWS <= self.settings.max_draws

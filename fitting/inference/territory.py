@@ -11,7 +11,7 @@ from fitting.inference.gaussian import Gaussian, standard_normal
 
 # Arrays are padded to these sizes, so that the chains compile once. Every draw is tested against all of them.
 MAX_CELLS = 8
-MAX_CUTS = 4
+MAX_CUTS = 8
 _DEGREES_OF_FREEDOM = 8  # heavy tails, so that a skewed region keeps its own
 
 

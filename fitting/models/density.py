@@ -54,13 +54,15 @@ class Data(NamedTuple):
     fills: dict[str, tuple[Any, Any]]  # a variable's fixed values, and each level's place among the free and the fixed
     tasks: tuple[TaskData, ...]
     shares: ShareData | None = None
+    float32_nodes: tuple[()] | None = None  # () for yes: compiled code can depend on structure, and not on values
 
     @property
     def phi_nodes(self) -> int | None:
         return self.constants["quadrature"].shape[1] if "quadrature" in self.constants else None
 
-    def with_phi_nodes(self, nodes: int) -> "Data":
-        return self._replace(constants=self.constants | {"quadrature": np.stack(gauss_legendre(nodes))})
+    def with_phi_nodes(self, nodes: int, *, in_float32: bool = False) -> "Data":
+        constants = self.constants | {"quadrature": np.stack(gauss_legendre(nodes))}
+        return self._replace(constants=constants, float32_nodes=() if in_float32 else None)
 
     def weighted(self, weights: Sequence[float]) -> "Data":
         """Each task's trials scaled. Even a weight of 0 leaves the shapes, and so the compiled code, as they are."""
@@ -157,7 +159,10 @@ class Model:
             for each in self.variables
             if each.factor_dims
         }
-        return {**data.constants, **values, **flat}
+        sources = {**data.constants, **values, **flat}
+        if data.float32_nodes is not None:
+            sources["quadrature"] = sources["quadrature"].astype(jnp.float32)
+        return sources
 
     def distributions(self, values: Mapping[str, Any], data: Data) -> list[Array]:
         """Each task's response distribution [cell, its parameters]."""

@@ -22,7 +22,8 @@ def _meanness_goal(weights: Array) -> rsa_jax.Goal:
 
 
 def _continuous_prior(quadrature: Array, phi_prior: Array | None = None) -> rsa_jax.GoalPrior:
-    uniform = rsa_jax.phi_grid(*quadrature)
+    nodes, masses = quadrature
+    uniform = rsa_jax.GoalPrior(rsa_jax.phi_goal(nodes), masses)
     return uniform if phi_prior is None else rsa_jax.beta_tilted(uniform, *phi_prior)
 
 

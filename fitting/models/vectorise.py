@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn, Literal
 
+from rsa_jax.logspace import stored
+
 MANY = 32  # fewer gain too little to repay a second tracing
 _ELEMENTWISE = frozenset({
     "add_any", "and", "atan2", "clamp", "div", "eq", "ge", "gt", "le", "lt", "max", "min", "mul", "ne", "or",
@@ -35,18 +37,13 @@ def mapped(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         return jax.vmap(function)(**arguments)
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(leaf)), arguments)
     program, shapes = jax.make_jaxpr(function, return_shape=True)(**one)
-    outputs = _run(program, [_Value(_stored(jnp.moveaxis(leaf, 0, -1)), True) for leaf in leaves], count)
+    outputs = _run(program, [_Value(stored(jnp.moveaxis(leaf, 0, -1)), True) for leaf in leaves], count)
     shapes, structure = jax.tree.flatten(shapes)
     results = [
-        jnp.moveaxis(_stored(each.mapped(shape.shape, count)), -1, 0)
+        jnp.moveaxis(stored(each.mapped(shape.shape, count)), -1, 0)
         for each, shape in zip(outputs, shapes, strict=True)
     ]
     return jax.tree.unflatten(structure, results)
-
-
-def _stored(array: Array) -> Array:
-    """Or XLA would fuse its transposition or its arithmetic into each loop that reads it."""
-    return lax.platform_dependent(array, cpu=lax.optimization_barrier, default=lambda array: array)
 
 
 def _run(program: Any, arguments: Sequence[_Value], count: int) -> list[_Value]:
@@ -76,7 +73,7 @@ def _apply(equation: JaxprEqn, operands: list[_Value], count: int) -> list[_Valu
         case "jit":
             return _run(parameters["jaxpr"], operands, count)
         case "add":  # logits are sums, and a softmax reads them three times
-            results = list(map(_stored, bind(*(each.mapped(shape, count) for each in operands))))
+            results = list(map(stored, bind(*(each.mapped(shape, count) for each in operands))))
         case name if name in _ELEMENTWISE:
             results = bind(*(each.mapped(shape, count) for each in operands))
         case "concatenate" | "stack":

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from fitting.inference.draws import Draws
+from fitting.inference.preparation import prepare_walks
 from fitting.inference.runner import together
 from fitting.inference.search import Found
 from fitting.inference.target import Target
@@ -21,6 +22,7 @@ TOLERANCE = 0.05
 LARGE, MAX_SHARE_LARGE = 1.0, 0.02
 WARM_SHARE_LARGE = MAX_SHARE_LARGE / 3  # a margin, since warm-up has seen less of the tails than the chains will
 MISLEADING_SHARE = 0.25  # with this many large errors, the peaks themselves may be false
+MAX_ROUNDING = TOLERANCE / 2
 _DRAWS = 512
 
 
@@ -38,7 +40,11 @@ def _can_refine(target: Target) -> bool:
 
 async def describe(target: Target, positions: np.ndarray) -> Any:
     """With the doubled nodes, so that one compiled program serves both the check and the results."""
-    return await finer(target).apply(Method(target.log_density, "describe"), positions)
+    return await _described(finer(target), positions)
+
+
+async def _described(target: Target, positions: np.ndarray) -> Any:
+    return await target.apply(Method(target.log_density, "describe"), positions)
 
 
 async def _errors(target: Target, draws: Draws) -> np.ndarray:
@@ -62,9 +68,23 @@ async def share_to_mend(target: Target, found: Found) -> float:
 
 
 async def refined(target: Target, found: Found) -> tuple[Target, Found]:
-    target = finer(target)
+    """With twice the nodes. In float32 they cost less than the old ones did, so that is used if its rounding is slight."""
+    quick = target.with_data(target.data.with_phi_nodes(2 * target.data.phi_nodes, in_float32=True))
+    prepare_walks(quick, in_lanes=False)
+    moved = await _reevaluated(quick, found)
+    rounding = await together(_errors(target, region.draws) for region in moved.regions)  # at those same nodes
+    if all(_root_mean_square(each) <= MAX_ROUNDING + 2 * target.rounding for each in rounding):
+        return quick, moved
+    return finer(target), await _reevaluated(finer(target), found)
+
+
+async def _reevaluated(target: Target, found: Found) -> Found:
     regions = [region._replace(draws=await target.reevaluated(region.draws)) for region in found.regions]
-    return target, found._replace(regions=regions)
+    return found._replace(regions=regions)
+
+
+def _root_mean_square(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
 
 
 class TooCoarseError(Exception):
@@ -79,18 +99,25 @@ class ExactLogDensity:
         self.error, self._draws, self._large = 0.0, 0, 0.0
 
     async def __call__(self, draws: Draws) -> np.ndarray:
-        coarse = draws.log_density
-        while self.target.data.phi_nodes:
-            if self.target is not self._coarse:
-                log_density = await self.target.apply(self.target.log_density, draws.flat().position)
-                draws = Draws.of(draws.position, draws.gradient, log_density.reshape(draws.shape))
-            error = np.sqrt(np.mean(await _errors(self.target, draws) ** 2)) - 2 * self.target.rounding
-            if error <= TOLERANCE or not _can_refine(self.target):
-                self.error = float(np.maximum(self.error, error))
-                break
-            self.target = finer(self.target)
-        self._draws += coarse.size
-        self._large += coarse.size * _share_large(self.target, draws.log_density - coarse)
+        if not self.target.data.phi_nodes:
+            return draws.log_density
+        errors = await _errors(self._coarse, draws)
+        self._draws += draws.log_density.size
+        self._large += draws.log_density.size * _share_large(self._coarse, errors)
         if self._large > MAX_SHARE_LARGE * self._draws and _can_refine(self._coarse):
             raise TooCoarseError
-        return draws.log_density
+        while True:
+            if self.target is not self._coarse:
+                draws = Draws.of(draws.position, draws.gradient, await self._log_density(draws))
+                errors = await _errors(self.target, draws)
+            error = _root_mean_square(errors) - 2 * self.target.rounding
+            if error <= TOLERANCE or not _can_refine(self.target):
+                self.error = float(np.maximum(self.error, error))
+                return draws.log_density
+            self.target = finer(self.target)
+
+    async def _log_density(self, draws: Draws) -> np.ndarray:
+        """By the program that the last check compiled. It returns much else, so it runs on few draws at a time."""
+        positions = draws.flat().position
+        parts = np.split(positions, range(_DRAWS, len(positions), _DRAWS))
+        return np.concatenate([(await _described(self.target, part)).log_density for part in parts]).reshape(draws.shape)
