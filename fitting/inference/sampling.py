@@ -6,6 +6,7 @@ import numpy as np
 
 from fitting.inference import checks
 from fitting.inference.chains import DRAWS_A_LAUNCH
+from fitting.inference.diagnostics import combined
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.modes import find_modes
 from fitting.inference.posterior import MATTERS, NEGLIGIBLE, Posterior, SampledRegion, total_mass
@@ -25,11 +26,13 @@ MIN_GROWTH, MAX_GROWTH = 1.2, 3  # of a chain between checks: less seldom mends 
 MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
 # ESS a draw, below which a region is split: wherever it is slowest, or if there is a valley there.
 VERY_SLOW, SLOW = 0.025, 0.1
+DRAWS_TO_REPAY_A_SPLIT = 1000  # each half is tuned, run and weighed anew
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave
 # A region that adds more error than this to the log evidence is weighed again, with more effort. Two fits of one
 # study then seldom differ by a third of a nat.
 WANTED_EVIDENCE_ERROR, SHARPER_EFFORT = 0.06, 3
+_GROWTH_STEP, _FARTHEST_FORECAST = 1.1, 100
 # These cover the small differences between estimators, so that ArviZ agrees with the verdict.
 _ESS_MARGIN, _R_HAT_MARGIN = 1.03, 0.0005
 
@@ -157,7 +160,7 @@ class _Sampler:
         stuck = region.weight >= MATTERS and region.diagnostics.largest_r_hat > checks.MAX_REGION_R_HAT
         worth_splitting = (
             efficiency < SLOW
-            and (wanted > 2 * length or (stuck and wanted > length))
+            and (wanted > length + min(length, DRAWS_TO_REPAY_A_SPLIT) or (stuck and wanted > length))
             and dimension <= DENSE_UP_TO  # or the halves could not be weighed well enough
             and self.budget > region.draws.statistics.gradients.sum()
             and length + LIGHT_DRAWS <= self.settings.max_draws
@@ -179,12 +182,9 @@ class _Sampler:
         if self.settings.draws:
             return growth
         for mode in checks.judged_modes(posterior, self.target_ess):
-            own, needed = [posterior.regions[at].diagnostics for at in mode.regions], _ESS_MARGIN * mode.needed_ess
-            if (shortfall := needed / checks.worth(mode.diagnostics)) > 1:
-                # Only the regions that lack their share grow, so they must make up more than the whole lacks.
-                lacking = [needed * share / checks.worth(each) for share, each in zip(mode.shares, own, strict=True)]
-                growth[mode.regions] = np.clip(lacking, 1, max(shortfall**2, MIN_GROWTH))
-            r_hats = np.array([each.largest_r_hat for each in own])
+            regions = [posterior.regions[at] for at in mode.regions]
+            growth[mode.regions] = _cheapest_growth(regions, _ESS_MARGIN * mode.needed_ess)
+            r_hats = np.array([each.diagnostics.largest_r_hat for each in regions])
             disagrees = r_hats > checks.MAX_REGION_R_HAT
             if mode.diagnostics.largest_r_hat > checks.MAX_R_HAT - _R_HAT_MARGIN:
                 disagrees[np.argmax(mode.shares**2 * (r_hats - 1))] = True
@@ -202,6 +202,21 @@ class _Sampler:
         )
         longest = min(self.settings.max_draws, max(MAX_STORED_NUMBERS // chains // dimension, 2 * FIRST_DRAWS))
         return int(max(0, min(launches * DRAWS_A_LAUNCH, longest - length)))
+
+
+def _cheapest_growth(regions: list[SampledRegion], needed: float) -> np.ndarray:
+    """For their pooled draws to be worth `needed`. In turn, the region grows that adds most for its cost."""
+    weights, costs = np.array([(each.weight, each.draws.statistics.gradients.sum()) for each in regions]).T
+
+    def worth(growth: np.ndarray) -> float:
+        grown = [each.diagnostics.of_longer_chains(times) for each, times in zip(regions, growth, strict=True)]
+        return checks.worth(combined(grown, weights))
+
+    growth = np.ones(len(regions))
+    while (now := worth(growth)) < needed and growth.max() < _FARTHEST_FORECAST:
+        options = growth * _GROWTH_STEP ** np.eye(len(regions))
+        growth = max(options, key=lambda option: (worth(option) - now) / ((option - growth) @ costs))
+    return growth
 
 
 def _with_weights(regions: list[SampledRegion]) -> list[SampledRegion]:

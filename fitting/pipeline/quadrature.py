@@ -13,7 +13,8 @@ from fitting.inference.preparation import prepare_walks
 from fitting.inference.runner import together
 from fitting.inference.search import Found
 from fitting.inference.target import Target
-from fitting.models.density import Method
+from fitting.models.density import Data, Method
+from fitting.study import Study
 
 MAX_NODES = 1024
 # In nats. The sd of the error over draws bounds how far any posterior mean moves, in posterior sds.
@@ -23,11 +24,18 @@ LARGE, MAX_SHARE_LARGE = 1.0, 0.02
 WARM_SHARE_LARGE = MAX_SHARE_LARGE / 3  # a margin, since warm-up has seen less of the tails than the chains will
 MISLEADING_SHARE = 0.25  # with this many large errors, the peaks themselves may be false
 MAX_ROUNDING = TOLERANCE / 2
+FLOAT32_TRIALS = 16_000  # rounding grows with the trials. Up to here it is seldom a tenth of the tolerance
 _DRAWS = 512
 
 
-def with_nodes(target: Target, nodes: int | None) -> Target:
-    return target.with_data(target.data.with_phi_nodes(nodes)) if nodes else target
+def first_data(study: Study) -> Data:
+    """What a fit starts with. The checks below are in full precision, so they catch rounding too."""
+    data, trials = study.data, sum(each.counts.sum() for each in study.counted.values())
+    return data.with_phi_nodes(data.phi_nodes, in_float32=trials <= FLOAT32_TRIALS) if data.phi_nodes else data
+
+
+def with_nodes(target: Target, nodes: int | None, *, in_float32: bool = False) -> Target:
+    return target.with_data(target.data.with_phi_nodes(nodes, in_float32=in_float32)) if nodes else target
 
 
 def finer(target: Target) -> Target:
@@ -68,8 +76,8 @@ async def share_to_mend(target: Target, found: Found) -> float:
 
 
 async def refined(target: Target, found: Found) -> tuple[Target, Found]:
-    """With twice the nodes. In float32 they cost less than the old ones did, so that is used if its rounding is slight."""
-    quick = target.with_data(target.data.with_phi_nodes(2 * target.data.phi_nodes, in_float32=True))
+    """With twice the nodes, and in float32 if its rounding is slight."""
+    quick = with_nodes(target, 2 * target.data.phi_nodes, in_float32=True)
     prepare_walks(quick, in_lanes=False)
     moved = await _reevaluated(quick, found)
     rounding = await together(_errors(target, region.draws) for region in moved.regions)  # at those same nodes
@@ -120,4 +128,5 @@ class ExactLogDensity:
         """By the program that the last check compiled. It returns much else, so it runs on few draws at a time."""
         positions = draws.flat().position
         parts = np.split(positions, range(_DRAWS, len(positions), _DRAWS))
-        return np.concatenate([(await _described(self.target, part)).log_density for part in parts]).reshape(draws.shape)
+        log_densities = [(await _described(self.target, part)).log_density for part in parts]
+        return np.concatenate(log_densities).reshape(draws.shape)

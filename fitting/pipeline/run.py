@@ -153,7 +153,7 @@ def _calibrates_effects(study: Study) -> bool:
 
 
 def _calibration_data(study: Study) -> Data:
-    return study.data.weighted([task.is_calibration for task in study.tasks.values()])
+    return quadrature.first_data(study).weighted([task.is_calibration for task in study.tasks.values()])
 
 
 def _digest(data: Data) -> str:
@@ -165,9 +165,9 @@ def _digest(data: Data) -> str:
 
 async def _calibrated(job: _Job, study: Study, pooled: Study) -> tuple[Study, _Explored, Gaussian]:
     prior_study = study if _calibrates_effects(study) else pooled
-    digest = _digest(_calibration_data(prior_study))
+    digest = _digest(data := _calibration_data(prior_study))
     work = partial(_calibrate, job._replace(name=digest), prior_study, pooled)
-    return prior_study, *await job.runner.once((prior_study.model, digest, job.settings), work)
+    return prior_study, *await job.runner.once((prior_study.model, digest, data.float32_nodes, job.settings), work)
 
 
 async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored, Gaussian]:
@@ -181,7 +181,7 @@ async def _calibrate(job: _Job, study: Study, pooled: Study) -> tuple[_Explored,
 
 def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
     identity = (job.settings.seed, job.name, calibration)
-    target = Target.of(job.runner, study.model, study.data, study.model.dimension, identity=identity)
+    target = Target.of(job.runner, study.model, quadrature.first_data(study), study.model.dimension, identity)
     target = replace(target, blocks=blocks_of(study), progress=job.progress, deadline=job.deadline)
     if not calibration:
         return target
@@ -192,7 +192,7 @@ def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
 
 def _compile(job: _Job, study: Study) -> None:
     target = _target(job, study)
-    if (kind := (target.stages, flattened(study.data)[1])) in job.runner.prepared:
+    if (kind := (target.stages, flattened(target.data)[1])) in job.runner.prepared:
         return
     job.runner.prepared.add(kind)
     # This one needs no gradient, so it compiles while the others are still being traced.
@@ -217,7 +217,8 @@ async def _explore(job: _Job, study: Study, pooled: Study, spread: Gaussian, *, 
         target = quadrature.finer(target)
         found = await search(target.named("finer"), spread, chains, found.peaks, thorough=not calibration)
     if study.has_effects:
-        full = quadrature.with_nodes(_target(job, study, calibration=calibration), target.data.phi_nodes)
+        full = _target(job, study, calibration=calibration)
+        full = quadrature.with_nodes(full, target.data.phi_nodes, in_float32=target.data.float32_nodes is not None)
         target, found = await with_effects(study, full.named("effects"), found, spread, chains)
         coarse = await quadrature.share_to_mend(target, found)
     while coarse > quadrature.WARM_SHARE_LARGE:
