@@ -22,7 +22,7 @@ class Progress:
     def notice(self, text: str) -> None: ...
 
 
-class Labelled(Progress):
+class OneStage(Progress):
     """Gives every stage one name."""
 
     def __init__(self, progress: Progress, label: str) -> None:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Starts Slurm as one node on this machine, submits a batch, requeues a running job, and gathers the results.
-# Then it kills a job, which `status` must show as failed.
+# Then it kills a job, and lets another run out of memory. `status` must show each as failed.
 # Run it as root on a scratch Debian machine: ./run experiments/checks/local_slurm.sh
 set -euo pipefail
 command -v slurmctld >/dev/null || { apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get install -y -qq slurm-wlm munge >/dev/null; }
@@ -21,7 +21,9 @@ SlurmctldPidFile=$work/slurmctld.pid
 SlurmdPidFile=$work/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=1
+JobAcctGatherParams=OverMemoryKill
 MpiDefault=none
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
@@ -36,6 +38,12 @@ slurmd -D 2>"$work/slurmd.log" &
 trap 'kill $(jobs -p)' EXIT
 
 wait_for() { for _ in $(seq 240); do eval "$1" && return; sleep 1; done; tail "$work"/*.log; exit 1; }
+ends_as_failed() {
+  wait_for '[ -z "$(squeue -h)" ]'
+  local status=0
+  rsa-jax status "$1" | tee "$work/status" || status=$?
+  [ "$status" = 3 ] && grep -q ': failed' "$work/status"
+}
 wait_for 'sinfo -h -o %t 2>/dev/null | grep -q idle'
 rsa-jax example trials "$work/study"
 rsa-jax batch "$work/study/study.toml" --each subject --out "$work/out" --slurm 2 --partition debug --cpus 1 --memory 3 --time 10
@@ -52,7 +60,8 @@ rsa-jax batch "$work/study/study.toml" --each subject --out "$work/killed" --slu
 wait_for 'squeue -h -t running -o %k | grep -q doomed'
 sleep 2
 scancel --signal=KILL --full "$(squeue -h -t running -o %i)"
-wait_for '[ -z "$(squeue -h)" ]'
-status=0
-rsa-jax status "$work/killed" | tee "$work/status" || status=$?
-[ "$status" = 3 ] && grep -q ': failed' "$work/status"
+ends_as_failed "$work/killed"
+
+rsa-jax batch "$work/study/study.toml" --each subject --out "$work/starved" --slurm 1 --cpus 1 --sbatch mem-per-cpu=200M
+ends_as_failed "$work/starved"
+grep -i 'exceeded.* memory' "$work"/starved/.slurm/*.err

@@ -1,7 +1,7 @@
 """Parameter values from a posterior, from the prior or as given, and the model's predictions at them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,8 +11,9 @@ import xarray as xr
 from fitting.errors import InputError, suggestion
 from fitting.inference.programs import RUN_BRIEFLY, numerics
 from fitting.models.density import FINE_PHI_NODES, Data, Model
-from fitting.models.sites import Variable
+from fitting.models.sites import Site
 from fitting.results.frames import netcdf_name
+from fitting.results.migration import stores_as_shown
 from fitting.spec import parameter_name
 from fitting.study import Study
 from fitting.study.encode import drawn_classes
@@ -23,14 +24,13 @@ from fitting.tables import find_label
 type Values = dict[str, np.ndarray]  # by variable, with draws along the first axis
 
 
-def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray) -> Values:
+def stored_values(group: xr.DataTree, layout: Layout, draws: np.ndarray, without: Collection[str] = ()) -> Values:
     """Those of the layout's variables that the group has, at positions among its pooled draws."""
     values = {}
     for variable in layout.variables:
-        if netcdf_name(variable.name) in group.data_vars:
+        if netcdf_name(variable.name) in group.data_vars and variable.name not in without:
             shown = stored_array(group, variable.name, layout.dims[variable.name], layout, draws)
-            # Earlier formats stored every variable as it was sampled.
-            values[variable.name] = variable.view.sampled(shown) if group.root.attrs["format_version"] >= 4 else shown
+            values[variable.name] = variable.view.sampled(shown) if stores_as_shown(group.root.attrs) else shown
     return values
 
 
@@ -68,9 +68,10 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
                 array,
                 declared.range if declared else "real" if variables[name].site.prior.bounds[0] < 0 else "positive",
             )
+            free = array
             if name in study.layout.fills:
-                array = _keeping_fixed_levels(array, *study.layout.fills[name])
-            _refuse_disorder(array, variables[name], study.layout)
+                array, free = _keeping_fixed_levels(array, *study.layout.fills[name])
+            _refuse_disorder(free, variables[name].site)
             array = variables[name].view.sampled(array)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
@@ -78,12 +79,9 @@ def given_values(study: Study, given: Mapping[str, Any], count: int) -> Values:
     return values
 
 
-def _refuse_disorder(array: np.ndarray, variable: Variable, layout: Layout) -> None:
-    if variable.site.ordered:
-        places = layout.fills[variable.name][1] if variable.name in layout.fills else None
-        levels = array.reshape(math.prod(variable.site.batch_shape) if places is None else len(places), -1)[:, 0]
-        free = levels if places is None else levels[np.unique(places, return_index=True)[1]]
-        if any((np.diff(free[list(each)]) < 0).any() for each in variable.site.ordered):
+def _refuse_disorder(free: np.ndarray, site: Site) -> None:
+    for places in site.ordered:
+        if (np.diff(free.reshape(math.prod(site.batch_shape), -1)[list(places), 0]) < 0).any():
             raise ValueError("it must increase from one class to the next. List the classes in that order.")
 
 
@@ -98,14 +96,15 @@ def _with_fixed_levels(study: Study, name: str, value: Any, axes: list[list[Any]
     )
 
 
-def _keeping_fixed_levels(array: np.ndarray, fixed: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """One value for all levels is for the free ones. Raises ValueError if any other contradicts the study."""
+def _keeping_fixed_levels(array: np.ndarray, fixed: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All the levels, and the free ones. One value for all is for the free ones; any other must suit the study."""
     levels = array.reshape(len(places), *fixed.shape[1:])
     first = np.unique(places, return_index=True)[1]
-    allowed = np.concatenate([levels[first[: len(first) - len(fixed)]], fixed])[places]
+    free = levels[first[: len(first) - len(fixed)]]
+    allowed = np.concatenate([free, fixed])[places]
     if not (levels == levels[0]).all() and not np.allclose(levels, allowed):
         raise ValueError("the study fixes or ties some of its levels otherwise.")
-    return allowed.reshape(array.shape)
+    return allowed.reshape(array.shape), free
 
 
 def completed(study: Study, values: Values, count: int, rng: np.random.Generator) -> Values:

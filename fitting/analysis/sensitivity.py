@@ -5,6 +5,7 @@ import pandas as pd
 
 from fitting.analysis.contrasts import element_draws
 from fitting.results import Fit
+from fitting.results.migration import total_log_likelihood
 
 POWER = 1.01
 SENSITIVE = 0.05  # Kallioinen, Paananen, Bürkner and Vehtari's (2024) threshold
@@ -25,11 +26,7 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
     log_prior = fit.tree["prior_density/log_prior"]
     draws = element_draws(fit).loc[:, population_rows(fit).to_numpy()]
     values = draws.to_numpy().T.reshape(draws.shape[1], log_prior.sizes["chain"], -1)[:, :, log_prior["draw"]]
-    if fit.run["format_version"] >= 4:
-        log_likelihood = fit.tree["likelihood/log_likelihood"].to_numpy()
-    else:  # it was not stored, and there were no latent classes
-        log_likelihood = sum(task.log_likelihood @ task.counts for task in fit.tasks.values())
-    components = {"prior": log_prior.to_numpy(), "likelihood": log_likelihood}
+    components = {"prior": log_prior.to_numpy(), "likelihood": total_log_likelihood(fit)}
     table = pd.DataFrame({"parameter": draws.columns})
     for name, log_density in components.items():
         if np.ptp(log_density) < 1e-9:  # flat, so that a power changes nothing

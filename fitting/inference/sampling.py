@@ -25,7 +25,7 @@ GRADIENTS_A_DRAW = 300  # with `max_draws`, this sets the budget. A steep speake
 MIN_GROWTH, MAX_GROWTH = 1.2, 3  # of a chain between checks: less seldom mends R-hat, and a low ESS is uncertain
 MAX_STORED_NUMBERS = 20_000_000  # of a region's positions: 160 MB
 # ESS a draw, below which a region is split: wherever it is slowest, or if there is a valley there.
-VERY_SLOW, SLOW = 0.025, 0.1
+VERY_SLOW, SLOW = 0.05, 0.1
 DRAWS_TO_REPAY_A_SPLIT = 1000  # each half is tuned, run and weighed anew
 MAX_TARGET_ACCEPTANCE = 0.97  # two restarts; smaller steps than that have not been seen to help
 WANTED_WEIGHT_ERROR = 0.035  # twice the error that 1,000 independent draws would leave

@@ -47,7 +47,7 @@ class Site(NamedTuple):
         free, from_ordering = self._in_order(free)
         value = transform(free)
         log_prior, log_jacobian = prior.log_prob(value).sum(), transform.log_abs_det_jacobian(free, value).sum()
-        return value, log_prior, log_jacobian + from_ordering if self.ordered else log_jacobian
+        return value, log_prior, log_jacobian + from_ordering
 
     def sorted(self, drawn: Array) -> Array:
         """From the prior without the order, to the prior with it."""

@@ -1,5 +1,7 @@
 """With latent classes, trials are not independent given the parameters: a person's others say which class they are."""
 
+import math
+
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import logsumexp
@@ -20,8 +22,7 @@ def conditional_log_likelihoods(study: Study, described: Description) -> dict[st
             seen = np.flatnonzero(counted.counts)
             own, unit = counted.log_likelihoods(terms, seen), counted.data.units[counted.cell[seen]]
             parts = np.stack([np.where(np.isneginf(own), 0, own), np.isneginf(own)])
-            by_unit = csr_array((counted.counts[seen], (np.arange(len(seen)), unit)), (len(seen), totals.shape[-1]))
-            totals += (parts.reshape(-1, len(seen)) @ by_unit).reshape(totals.shape)
+            totals += summed(parts * counted.counts[seen], unit, totals.shape[-1])
             tasks[name] = unit, parts
 
     def over_classes(possible: np.ndarray, impossible: np.ndarray) -> np.ndarray:
@@ -29,3 +30,9 @@ def conditional_log_likelihoods(study: Study, described: Description) -> dict[st
 
     whole = over_classes(*totals)
     return {name: whole[:, unit] - over_classes(*totals[..., unit] - parts) for name, (unit, parts) in tasks.items()}
+
+
+def summed(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    """Within each of `count` groups, along the last axis."""
+    members = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)), shape=(len(groups), count))
+    return (values.reshape(math.prod(values.shape[:-1]), len(groups)) @ members).reshape(*values.shape[:-1], count)

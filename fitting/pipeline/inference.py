@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fitting.inference.checks import Problem
 from fitting.inference.evidence import Evidence
 from fitting.inference.posterior import Pooling, Posterior
 from fitting.inference.runner import Device
@@ -36,6 +37,7 @@ class Inference(NamedTuple):
     device: Device
     main: Sampled
     prior: Sampled  # given the calibration tasks alone
+    problems: set[Problem]  # the checks that `main` failed
     evidence: Evidence  # of the main tasks, given the calibration tasks
     pointwise: Pointwise
     phi_nodes: int | None

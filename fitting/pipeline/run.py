@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from fitting.errors import InputError
+from fitting.inference.checks import problems
 from fitting.inference.draws import Draws
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent, standard_normal
@@ -33,7 +34,7 @@ from fitting.pipeline.hints import hints_from_fewer_trials
 from fitting.pipeline.inference import Inference, Sampled
 from fitting.pipeline.pointwise import pointwise
 from fitting.pipeline.uninformed import uninformed
-from fitting.progress import Labelled, Progress
+from fitting.progress import OneStage, Progress
 from fitting.settings import DEFAULT_ESS, DEFAULT_ESS_WITH_EFFECTS, Settings
 from fitting.study import Study
 from fitting.study.derived import Derived
@@ -131,6 +132,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
         device=job.runner.device,
         main=_lightened(sampled) if job.compact else sampled,
         prior=_lightened(await _sampled(prior_study, calibrated, prior.target)),
+        problems=problems(sampled.posterior, job.settings.target_ess or 0),
         evidence=evidence,
         pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,
@@ -187,7 +189,7 @@ def _target(job: _Job, study: Study, *, calibration: bool = False) -> Target:
         return target
     # A whole wave may be waiting for these two chains, so they run on cores.
     target = target.with_data(_calibration_data(study)).on_cores()
-    return replace(target, progress=Labelled(job.progress, "sampling the prior"))
+    return replace(target, progress=OneStage(job.progress, "sampling the prior"))
 
 
 def _compile(job: _Job, study: Study) -> None:

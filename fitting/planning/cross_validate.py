@@ -1,21 +1,19 @@
 """Leave-participants-out cross-validation."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 from scipy.special import log_softmax, logsumexp
 
 from fitting.analysis.compare import Fits, named_fits
 from fitting.batch.engine import Work, run_many
 from fitting.errors import InputError
-from fitting.inference.checks import problems
 from fitting.inference.runner import Runner
 from fitting.inference.target import Target
 from fitting.models.density import Description
 from fitting.pipeline import Inference, infer, quadrature
+from fitting.pipeline.classes import summed
 from fitting.single import as_settings
 from fitting.study import Study
 from fitting.study.people import refuse_id_at_two_sites
@@ -72,19 +70,13 @@ def _scores(described: Description, whole: Study, people: dict[str, np.ndarray],
             by_class.append(own)
             pairs.append([who[rows], counted.data.units[counted.cell[observations]]])
         else:
-            total += _summed(own, who[rows], len(held_out))
+            total += summed(own, who[rows], len(held_out))
     if by_class:
         (who, unit), pair = np.unique(np.hstack(pairs), axis=1, return_inverse=True)
         belief = log_softmax(described.class_log_odds, -1)[:, unit].swapaxes(1, 2)
-        joint = belief + _summed(np.concatenate(by_class, -1), pair, len(who))
-        total += _summed(logsumexp(joint, 1), who, len(held_out))
+        joint = belief + summed(np.concatenate(by_class, -1), pair, len(who))
+        total += summed(logsumexp(joint, 1), who, len(held_out))
     return total
-
-
-def _summed(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
-    """Along the last axis."""
-    members = csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)), shape=(len(groups), count))
-    return (values.reshape(math.prod(values.shape[:-1]), len(groups)) @ members).reshape(*values.shape[:-1], count)
 
 
 def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **settings: Any) -> pd.DataFrame:
@@ -106,8 +98,7 @@ def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **setti
             counts = trial_counts(study.trials[task]) * (held_out.get_indexer(person) < 0)
             kept[task] = study.trials[task].with_column("count", counts.astype(str))
         inference = await infer(study.with_trials(kept, same_levels=True), chosen, runner, f"{name} {fold}")
-        failed = bool(problems(inference.main.posterior, inference.settings.target_ess or 0))
-        return await _held_out_scores(runner, inference, study, people[name], held_out), failed
+        return await _held_out_scores(runner, inference, study, people[name], held_out), bool(inference.problems)
 
     jobs = [(name, fold) for name in studies for fold in range(folds)]
     results = iter(run_many(Work(score, lambda _, scored: scored), jobs, chosen, progress))

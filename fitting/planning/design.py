@@ -1,6 +1,6 @@
 """A study's design at some sample size, with made-up people in place of the real ones."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -37,10 +37,8 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
     rivals = _variants(study)
     models = [study, *rivals.values()]
     frames = {name: _with_columns_of(list(rivals.values()), study, name) for name in study.tasks}
+    people = _people_columns(study, rivals.values())
     grouping = {header_key(each) for model in models for each in _named(model, "varies") + _named(model, "by")}
-    varying = {header_key(each) for model in models for each in _named(model, "varies")}
-    varying |= {header_key(task.per) for model in models for task in model.tasks.values() if task.per}
-    people = {"participant", *filter(is_named_like_ids, grouping), *varying - _stimuli(study)}
     aliases = {key: _aliases(frames, key, size) for key in people}
     attributes = {header_key(column) for model in models for column in numeric_columns(model.spec)} - grouping
 
@@ -69,6 +67,21 @@ def design_of(study: Study, size: int | None, rng: np.random.Generator) -> Study
     )
     tables = {name: Prepared(as_table(study, name, frame)) for name, frame in (lookups | frames).items()}
     return Study(spec, name=study.name, folder=study.folder, tables=tables, source=study.source, earlier=study)
+
+
+def _people_columns(study: Study, rivals: Iterable[Study]) -> set[str]:
+    """The keys of the columns that may name people."""
+    models = [study, *rivals]
+    varying = {header_key(each) for model in models for each in _named(model, "varies")}
+    varying |= {header_key(task.per) for model in models for task in model.tasks.values() if task.per}
+    grouping = varying | {header_key(each) for model in models for each in _named(model, "by")}
+    return {"participant", *filter(is_named_like_ids, grouping), *varying - _stimuli(study)}
+
+
+def personal_variables(study: Study) -> set[str]:
+    """Those with a value for each person. A simulation never takes them from the real data."""
+    people = _people_columns(study, _variants(study).values())
+    return {name for name, dims in study.layout.dims.items() if people & set(map(header_key, dims))}
 
 
 def as_table(study: Study, name: str, frame: pd.DataFrame) -> Table:

@@ -11,7 +11,7 @@ from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.files import PathLike, csv_text
 from fitting.planning.calibration import calibrated_draws
-from fitting.planning.design import as_table, design_of, refuse_past_limit
+from fitting.planning.design import as_table, design_of, personal_variables, refuse_past_limit
 from fitting.results import Fit
 from fitting.results.variables import element_index
 from fitting.spec import parameter_name
@@ -69,6 +69,7 @@ class Simulator(NamedTuple):
     values: Mapping[str, Any]
     posterior: Fit | None
     measured: Values  # draws of what the calibration tasks measure
+    personal: set[str]  # variables that are drawn from the prior, whatever is known of the real people
 
     @classmethod
     def of(
@@ -84,12 +85,12 @@ class Simulator(NamedTuple):
         use_compilation_cache()
         design = design_of(study, size, np.random.default_rng(seed).spawn(1)[0])
         given = [*map(parameter_name, values or {}), *(posterior.tree["posterior"].data_vars if posterior else [])]
-        measured = calibrated_draws(study, design, given, seed) if calibrated else {}
+        personal = personal_variables(study)
+        measured = calibrated_draws(study, design, {*given, *personal}, seed) if calibrated else {}
         own, new = ([each.shape for each in one.model.variables if not each.is_effect] for one in (study, design))
-        return cls(design, study if own == new else design, values or {}, posterior, measured)
+        return cls(design, study if own == new else design, values or {}, posterior, measured, personal)
 
     def data_set(self, seed: int | list[int]) -> Simulation:
-        """Individual effects are never the posterior's, which are real people's."""
         design, rng = self.design, np.random.default_rng(seed)
         truth: Values = {}
         if self.measured:
@@ -98,7 +99,7 @@ class Simulator(NamedTuple):
         if self.posterior is not None:
             group = self.posterior.tree.children["posterior"]
             draw = rng.integers(group.sizes["chain"] * group.sizes["draw"], size=1)
-            truth |= stored_values(group, self.labelled.layout, draw)
+            truth |= stored_values(group, self.labelled.layout, draw, without=self.personal)
         truth = completed(design, truth | given_values(self.labelled, self.values, 1), 1, rng)
         trials = {
             name: _responded(design, name, each[0], rng) for name, each in distributions_at(design, truth, rng).items()

@@ -1,11 +1,16 @@
 """Reading an earlier format version as today's. The stored file stays as it was."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fitting.tables.labels import THOUSANDS, label_key
+
+if TYPE_CHECKING:
+    from fitting.results.fit import Fit
 
 _MATCHED_TO_LABELS = ("state", "utterance", "judgment")
 _EQUALS = re.compile(r"equals = .*(?=: dropped)")
@@ -23,6 +28,18 @@ def shareable_description(run: dict[str, Any], task: str) -> list[str]:
     """Earlier formats kept the values that a rule excludes, which may be ids."""
     lines = run["data"][task]["description"]
     return lines if run["format_version"] >= 3 else [_EQUALS.sub("equals = (withheld)", line) for line in lines]
+
+
+def stores_as_shown(attributes: Mapping[str, Any]) -> bool:
+    """Earlier formats stored every variable as it was sampled."""
+    return attributes["format_version"] >= 4
+
+
+def total_log_likelihood(fit: "Fit") -> np.ndarray:
+    """[chain, draw]. Earlier formats did not store it, and had no latent classes."""
+    if fit.run["format_version"] >= 4:
+        return fit.tree["likelihood/log_likelihood"].to_numpy()
+    return np.sum([task.log_likelihood @ task.counts for task in fit.tasks.values()], 0)
 
 
 def migrated_study(

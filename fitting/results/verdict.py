@@ -34,7 +34,7 @@ def judge(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
 
 def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) -> list[str]:
     posterior, target_ess = inference.main.posterior, inference.settings.target_ess or 0
-    failed, found = checks.problems(posterior, target_ess), []
+    failed, found = inference.problems, []
     if Problem.TIME in failed or inference.prior.posterior.ran_out_of_time:  # any other problem follows from this
         return [
             f"The fit was stopped at its limit of {inference.settings.max_seconds:g} s, so its draws may be too few, "

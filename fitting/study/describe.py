@@ -13,7 +13,6 @@ from fitting.study.lookups import with_keys_listed
 from fitting.study.notices import notices
 from fitting.study.people import count_people
 from fitting.study.rules import merges
-from fitting.study.usage import idle_keys
 from fitting.tables import Table
 from fitting.tables.account import counted as amount
 from fitting.tables.labels import match
@@ -128,5 +127,5 @@ def describe(study: "Study") -> str:
     for name, task in study.tasks.items():
         own = [*task_lines(study, name), *_private_lines(study, study.trials[name], task.agent.axes)]
         lines += ["", f"Task {name}", *indented("\n".join([*own, _count_table(study, name)]))]
-    remarks = [*map(str, notices(study)), *(text for text, is_a_notice in idle_keys(study) if not is_a_notice)]
+    remarks = map(str, notices(study, every_idle_key=True))
     return "\n".join([*lines, *(f"\n{remark}" for remark in remarks)])

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fitting.study.study import Study
 
 
-def notices(study: "Study") -> list[Notice]:
+def notices(study: "Study", *, every_idle_key: bool = False) -> list[Notice]:
     tables = {f"tasks.{name}": table for name, table in study.trials.items()}
     tables |= {f"tables.{name}": table for name, table in study.structure.setup.tables.items()}
     found = [
@@ -23,7 +23,7 @@ def notices(study: "Study") -> list[Notice]:
     ]
     found += filter(None, (id_at_two_sites(study.trials[name], task.spec) for name, task in study.tasks.items()))
     found += _lookalikes(study)
-    found += [Notice(text) for text, likely_a_slip in idle_keys(study) if likely_a_slip]
+    found += [Notice(text) for text, likely_a_slip in idle_keys(study) if likely_a_slip or every_idle_key]
     absent = [name for name in study.spec.parameters if name not in study.layout.parameters]
     return found + [Notice(f"No task can inform {name}, so it is left out.") for name in absent if study.tasks]
 

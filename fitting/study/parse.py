@@ -29,18 +29,17 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, Any], overrides: Mapping[str, Any], path: tuple[str, ...] = ()) -> dict[str, Any]:
     """Tables merge key by key, except that a parameter's new entry replaces its old one, as a task's new `agent` or
     `classes` does either.
     """
     result = dict(base)
-    if isinstance(overrides.get("classes"), Mapping) or isinstance(overrides.get("agent"), str):
-        result = {key: value for key, value in base.items() if key not in ("agent", "classes")}
-        if "classes" not in overrides:
-            result.pop("per", None)
+    if path[-2:-1] == ("tasks",) and overrides.keys() & {"agent", "classes"}:
+        replaced = ("agent", "classes") if "classes" in overrides else ("agent", "classes", "per")
+        result = {key: value for key, value in base.items() if key not in replaced}
     for key, value in overrides.items():
         if isinstance(value, Mapping) and isinstance(result.get(key), Mapping):
-            value = {**base[key], **value} if key == "parameters" else merged(base[key], value)
+            value = {**base[key], **value} if key == "parameters" else merged(base[key], value, (*path, key))
         result[key] = value
     return result
 

@@ -139,3 +139,21 @@ def test_a_report_of_an_earlier_result_leaves_out_the_ids_that_it_holds():
     task["description"].append("exclude column = 'id', equals = ['secret']: dropped 2 rows and 1 person")
     page = fitting.report(fit)
     assert "dropped 2 rows" in page and "secret" not in page
+
+
+def test_simulated_people_do_not_get_the_estimates_of_real_ones():
+    """The real people's meanings are extreme, and are measured by a calibration task."""
+    norming = pd.DataFrame(
+        [(who, state, "x", int(state == "a"), 500) for who in IDS[:4] for state in "ab"],
+        columns=["participant", "state", "utterance", "judgment", "count"],
+    )
+    real = Study.from_dict(
+        {"model": "vanilla", "states": ["a", "b"], "utterances": ["x"]}
+        | {"tasks": {"norming": {"agent": "semantics", "file": norming}}}
+        | {"parameters": {"semantics": {"by": "participant"}}}
+    )
+    fit = fitting.fit(real, draws=50, progress=False)
+    assert (abs(fit.summary["mean"] - 0.5) > 0.49).all()
+    for source in ({}, {"posterior": fit}, {"posterior": fit, "size": 7}):
+        truth = fitting.simulate(real, **source).truth["truth"]
+        assert (abs(truth - 0.5) < 0.49).mean() > 0.5
