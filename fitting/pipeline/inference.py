@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitting.inference.checks import Problem
+from fitting.inference.checks import Problem, problems
 from fitting.inference.evidence import Evidence
 from fitting.inference.posterior import Pooling, Posterior
 from fitting.inference.runner import Device
@@ -37,10 +37,14 @@ class Inference(NamedTuple):
     device: Device
     main: Sampled
     prior: Sampled  # given the calibration tasks alone
-    problems: set[Problem]  # the checks that `main` failed
     evidence: Evidence  # of the main tasks, given the calibration tasks
     pointwise: Pointwise
     phi_nodes: int | None
     quadrature_error: float
     notices: list[str]
     seconds: dict[str, float]
+
+    @property
+    def problems(self) -> set[Problem]:
+        """The checks that the posterior fails."""
+        return problems(self.main.posterior, self.settings.target_ess or 0)

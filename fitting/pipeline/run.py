@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from fitting.errors import InputError
-from fitting.inference.checks import problems
 from fitting.inference.draws import Draws
 from fitting.inference.evidence import Evidence
 from fitting.inference.gaussian import Gaussian, independent, standard_normal
@@ -132,7 +131,6 @@ async def _infer(study: Study, job: _Job) -> Inference:
         device=job.runner.device,
         main=_lightened(sampled) if job.compact else sampled,
         prior=_lightened(await _sampled(prior_study, calibrated, prior.target)),
-        problems=problems(sampled.posterior, job.settings.target_ess or 0),
         evidence=evidence,
         pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,

@@ -30,7 +30,7 @@ def shareable_description(run: dict[str, Any], task: str) -> list[str]:
     return lines if run["format_version"] >= 3 else [_EQUALS.sub("equals = (withheld)", line) for line in lines]
 
 
-def stores_as_shown(attributes: Mapping[str, Any]) -> bool:
+def stores_as_shown(attributes: Mapping[Any, Any]) -> bool:
     """Earlier formats stored every variable as it was sampled."""
     return attributes["format_version"] >= 4
 

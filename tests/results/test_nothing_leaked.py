@@ -144,11 +144,11 @@ def test_a_report_of_an_earlier_result_leaves_out_the_ids_that_it_holds():
 def test_simulated_people_do_not_get_the_estimates_of_real_ones():
     """The real people's meanings are extreme, and are measured by a calibration task."""
     norming = pd.DataFrame(
-        [(who, state, "x", int(state == "a"), 500) for who in IDS[:4] for state in "ab"],
+        [(who, state, word, int(state == "a"), 500) for who in IDS[:4] for state in "ab" for word in "xy"],
         columns=["participant", "state", "utterance", "judgment", "count"],
     )
     real = Study.from_dict(
-        {"model": "vanilla", "states": ["a", "b"], "utterances": ["x"]}
+        {"model": "vanilla", "states": ["a", "b"], "utterances": ["x", "y"]}
         | {"tasks": {"norming": {"agent": "semantics", "file": norming}}}
         | {"parameters": {"semantics": {"by": "participant"}}}
     )
