@@ -30,12 +30,13 @@ def gradients():
 
     import fitting
     from fitting.inference.programs import COMPILER_OPTIONS
+    from fitting.pipeline.quadrature import first_data
 
     study, theirs = fitting.Study.load(common.STUDY_A), initialize_model(jax.random.key(0), plain_numpyro.model)
     start, unravel = jax.flatten_util.ravel_pytree(theirs.param_info.z)
     return {
         "baseline": gradient_microseconds(lambda position, _: theirs.potential_fn(unravel(position)), start, (), None),
-        "ours": gradient_microseconds(study.model, start, study.data, COMPILER_OPTIONS["cpu"]),
+        "ours": gradient_microseconds(study.model, start, first_data(study), COMPILER_OPTIONS["cpu"]),
     }
 
 
