@@ -2,6 +2,7 @@
 
 import time
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ import fitting
 from experiments import common
 from fitting.analysis.contrasts import element_draws
 from fitting.inference import programs
+from fitting.pipeline import quadrature
 from fitting.progress import shown
 from fitting.study import study as study_module
 from tests.conftest import ROOT
@@ -58,6 +60,14 @@ def test_coarse_quadrature_is_refined(monkeypatch):
     fit = fitting.fit(common.STUDY_A, progress=False)
     assert fit.run["phi_nodes"] > 16
     assert_is_fit_a(fit)
+
+
+def test_nodes_in_float32_change_the_log_density_by_far_less_than_the_tolerance(yoon):
+    positions = np.random.default_rng(0).normal(0, 0.5, (50, yoon.model.dimension))
+    with programs.numerics():
+        log_densities = jax.jit(jax.vmap(yoon.model, (0, None)))
+        rounding = log_densities(positions, quadrature.first_data(yoon)) - log_densities(positions, yoon.data)
+    assert 0 < np.abs(np.asarray(rounding)).max() < quadrature.TOLERANCE / 10
 
 
 def test_conjugate_posteriors_and_evidence_given_calibration():
