@@ -34,7 +34,7 @@ PARTS = {  # the studies, and the seeds for each
     "hard": (cases.hard, list(HARD), range(20)),
     "copies": (cases.copy, range(200), range(3)),
     "shapes": (cases.shape, range(60), range(3)),
-    "steep": (cases.steep, range(30), range(1)),
+    "steep": (cases.steep, range(30), range(2)),
     "goal_ratings": (cases.goal_ratings, range(1), range(6)),
     "effects": (cases.with_effects, ["copy_16", "copy_42", "copy_28"], range(4)),
 }
