@@ -35,6 +35,7 @@ class Region(NamedTuple):
     draws: Draws  # [chain, draw]
     leads: frozenset[Lead] = frozenset()  # that brought chains here
     log_mass: float = 0.0
+    ceiling: float = np.inf  # on the log mass, during the search
     target_acceptance: float = TARGET_ACCEPTANCE
     territory: Territory | None = None  # during the search, chains go where they will
     # These two come with each refit.

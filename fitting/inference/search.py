@@ -172,24 +172,28 @@ class Survey:
             _warmed_and_weighed(target.named("trial", at), candidate, TRIAL_CHAINS, TRIAL_WINDOWS, _TRIAL_PROPOSALS)
             for at, candidate in enumerate(candidates)
         )
-        tried = sorted((each for trial in trials for each in trial), key=lambda each: -each.region.log_mass)
-        for number, (region, ceiling) in enumerate(tried):
+        tried = sorted((each for trial in trials for each in trial), key=lambda each: -each.log_mass)
+        for number, region in enumerate(tried):
             if _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
                 continue
             floor = self.regions[0].log_mass - WORTH_WARMING_UP if self.regions else -np.inf
-            if ceiling < floor:
+            if region.ceiling < floor:
                 self.dismissed.append(region)
                 continue
             here = target.named("warm-up", number).for_next_step()
-            warm = await _warmed_and_weighed(here, region, self.chains, self.windows, _WARM_PROPOSALS)
-            self._add([each.region for each in warm])
+            self._add(await _warmed_and_weighed(here, region, self.chains, self.windows, _WARM_PROPOSALS))
 
     def _add(self, warm: list[Region]) -> None:
         everything, self.regions = sorted(self.regions + warm, key=lambda region: -region.log_mass), []
         for region in everything:
             if not _hand_over(region, self.regions, lambda known: known.covers(region)):  # noqa: B023
-                heavy = region.log_mass >= everything[0].log_mass - WORTH_SAMPLING
-                (self.regions if heavy else self.dismissed).append(region)
+                (self.regions if _worth_sampling(region, everything[0]) else self.dismissed).append(region)
+
+
+def _worth_sampling(region: Region, heaviest: Region) -> bool:
+    """On a thin ridge a rough mass can be five nats too low, and the ceiling is then far above it."""
+    hopeful = (region.log_mass + region.ceiling) / 2
+    return region.log_mass >= heaviest.log_mass - WORTH_SAMPLING or hopeful >= heaviest.log_mass - WORTH_EXPLORING
 
 
 def _hand_over(region: Region, known: list[Region], takes_it: Callable[[Region], bool]) -> bool:
@@ -201,18 +205,13 @@ def _hand_over(region: Region, known: list[Region], takes_it: Callable[[Region],
     return False
 
 
-class _Weighed(NamedTuple):
-    region: Region
-    ceiling: float  # on its log mass
-
-
 async def _warmed_and_weighed(
     target: Target, start: Region, chains: int, windows: Sequence[tuple[int, int]], proposals: int
-) -> list[_Weighed]:
+) -> list[Region]:
     """The masses are somewhat low, since each proposal is fitted to the draws that it is bridged with."""
     regions = await warm_up(target, start, chains, windows)
     bridges = await together(weigh(target.named(at), region, proposals) for at, region in enumerate(regions))
     return [
-        _Weighed(region._replace(log_mass=bridge.mass.log), bridge.ceiling)
+        region._replace(log_mass=bridge.mass.log, ceiling=bridge.ceiling)
         for region, bridge in zip(regions, bridges, strict=True)
     ]

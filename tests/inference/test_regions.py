@@ -8,6 +8,7 @@ from fitting.inference.draws import Draws
 from fitting.inference.gaussian import standard_normal
 from fitting.inference.metric import Metric
 from fitting.inference.regions import Region, refit
+from fitting.inference.search import Survey
 from fitting.inference.target import Kernel
 
 ACROSS, THIN = 0.05, 0.001
@@ -43,3 +44,15 @@ def test_a_cut_leaves_neither_half_a_sliver_of_the_other_branch():
     whitened[..., 0] = 2 * sides + 0.2 * whitened[..., 0]
     above = slowest_plane(whitened).heights(whitened) > 0
     assert (above == sides).all() or (above != sides).all()
+
+
+def test_a_light_region_is_kept_if_its_mass_is_in_doubt():
+    rng, survey = np.random.default_rng(0), Survey(chains=4)
+    masses_and_ceilings = [(0, 3), (-7.5, 3.5), (-8, -5)]
+    survey._add(
+        [
+            region_of(branch(at, 200, rng))._replace(log_mass=mass, ceiling=ceiling)
+            for at, (mass, ceiling) in enumerate(masses_and_ceilings)
+        ]
+    )
+    assert [region.log_mass for region in survey.regions] == [0, -7.5]
