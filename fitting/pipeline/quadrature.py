@@ -24,7 +24,7 @@ LARGE, MAX_SHARE_LARGE = 1.0, 0.02
 WARM_SHARE_LARGE = MAX_SHARE_LARGE / 3  # a margin, since warm-up has seen less of the tails than the chains will
 MISLEADING_SHARE = 0.25  # with this many large errors, the peaks themselves may be false
 MAX_ROUNDING = TOLERANCE / 2
-FLOAT32_TRIALS = 16_000  # rounding grows with the trials. Up to here it is seldom a tenth of the tolerance
+FLOAT32_TRIALS = 16_000  # rounding grows with the trials, and too much of it would stall the search
 _DRAWS = 512
 
 
