@@ -54,7 +54,7 @@ def check_output_file(
 def _is_own(path: Path, is_own: Callable[[Path], bool]) -> bool:
     try:
         return is_own(path)
-    except (OSError, csv.Error):
+    except OSError, csv.Error:
         return False
 
 

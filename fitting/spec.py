@@ -93,7 +93,7 @@ class ParameterSpec(_Section):
     predictors: Names = field(default_factory=list)
     slope_prior: str | None = None
 
-    def pooled(self) -> "ParameterSpec":
+    def pooled(self) -> ParameterSpec:
         return replace(self, varies=[], random_slopes=None, sd_prior=None)
 
 

@@ -135,7 +135,7 @@ class Sampler:
         for sweeps in windows:
             walkers, (positions, gradients, values) = self.walk(walkers, sweeps)
             late = np.s_[:, sweeps // 4 :]
-            factors = np.stack(list(map(_factor, positions[late], gradients[late], walkers.factor)))
+            factors = np.stack(list(map(_factor, positions[late], gradients[late], walkers.factor, strict=True)))
             walkers = walkers._replace(factor=factors)
         return walkers, positions[late], gradients[late], values[late]
 

@@ -9,6 +9,7 @@ from fitting.results.migration import total_log_likelihood
 
 POWER = 1.01
 SENSITIVE = 0.05  # Kallioinen, Paananen, Bürkner and Vehtari's (2024) threshold
+_TAIL = 0.05  # the quantile whose ESS sets how many weights are smoothed
 BARELY_MOVED = 0.9
 TRADES_OFF = 0.9
 
@@ -32,7 +33,8 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
         if np.ptp(log_density) < 1e-9:  # flat, so that a power changes nothing
             table[name] = 0.0
             continue
-        weights = [np.exp(array_stats.power_scale_lw(log_density, power, axis=(0, 1))) for power in (1 / POWER, POWER)]
+        scaled = (array_stats.power_scale_lw(log_density, power, (0, 1), _TAIL)[0] for power in (1 / POWER, POWER))
+        weights = list(map(np.exp, scaled))
         lower, upper = (np.broadcast_to(each / each.sum(), values.shape) for each in weights)
         table[name] = array_stats.power_scale_sense(values, lower, upper, 1 / POWER, POWER)
     prior, likelihood = (table[name] >= SENSITIVE for name in components)

@@ -55,11 +55,11 @@ class BatchFolder:
         self.fits: dict[str, dict[str, Any]] = {}  # by name: its folder, and the recipe that it must be made by
 
     @classmethod
-    def open(cls, path: PathLike) -> "BatchFolder":
+    def open(cls, path: PathLike) -> BatchFolder:
         folder = cls(path)
         try:
             index = json.loads((folder.path / INDEX).read_text(encoding="utf-8"))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise InputError(f"{path}: not the folder of a batch: it has no readable {INDEX}.") from None
         if index["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path}: has format version {index['format_version']}, which needs a newer rsa-jax.")
@@ -112,7 +112,7 @@ class BatchFolder:
     def _run(self, name: str) -> dict[str, Any] | None:
         try:
             run = json.loads((self.folder(name) / FIT_MARKER).read_text(encoding="utf-8"))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         return run if isinstance(run, dict) else None
 
@@ -158,7 +158,7 @@ class BatchFolder:
             fit = Fit.load(self.folder(name))
             whole = (self.folder(name) / "summary.csv").read_text(encoding="utf-8") == csv_text(fit.summary)
             whole &= self._run(name) in (fit.run, json.loads(fit.tree.attrs["run"]))
-        except (InputError, OSError, UnicodeError):
+        except InputError, OSError, UnicodeError:
             return False
         if whole:
             self._record_seal(name)

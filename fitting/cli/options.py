@@ -88,7 +88,7 @@ class Output(NamedTuple):
     inputs: Sequence[PathLike]
     groupings: Sequence[str] = ()  # columns that the same command writes with other options
 
-    def check(self, is_own: Callable[[Path], bool] = lambda _: True, suffixes: Sequence[str] = TABLES) -> "Output":
+    def check(self, is_own: Callable[[Path], bool] = lambda _: True, suffixes: Sequence[str] = TABLES) -> Output:
         """Call it before any slow work, too."""
         if self.path is not None:
             check_output_file(self.path, suffixes, overwrite=self.overwrite, is_own=is_own, inputs=self.inputs)

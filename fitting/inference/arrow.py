@@ -47,7 +47,7 @@ class Conditional(NamedTuple):
     inverse: Any
 
     @classmethod
-    def standard(cls, block: Block, earlier: int) -> "Conditional":
+    def standard(cls, block: Block, earlier: int) -> Conditional:
         shape, rank = (len(block.log_sds), block.units), min(RANK, earlier)
         selector = (np.array(block.log_sds)[:, None] == np.arange(earlier)) * 1.0
         identity = np.repeat(np.eye(shape[0])[..., None], block.units, -1)
@@ -79,7 +79,7 @@ class Conditional(NamedTuple):
         by_sd = (width**2 - 1) * (gradient * effects + 1) + gradient * width**3 * mean
         return by_sd.sum(-1) @ self.selector + _flat(gradient * width * pull) @ self.loadings.T @ self.directions.T
 
-    def refitted(self, earlier: np.ndarray, effects: np.ndarray, gradients: np.ndarray) -> "Conditional":
+    def refitted(self, earlier: np.ndarray, effects: np.ndarray, gradients: np.ndarray) -> Conditional:
         """To draws. Gradients correct each draw to its conditional mean, with no noise where the block is Gaussian."""
         origin = earlier.mean(0)
         scores, to_scores = _components(earlier - origin)
@@ -116,9 +116,9 @@ class ArrowMetric(NamedTuple):
     blocks: tuple[Conditional, ...]
 
     @classmethod
-    def standard(cls, population: Metric, blocks: Sequence[Block]) -> "ArrowMetric":
+    def standard(cls, population: Metric, blocks: Sequence[Block]) -> ArrowMetric:
         starts = np.cumsum([len(population.centre), *(each.units * len(each.log_sds) for each in blocks)])
-        return cls(population, tuple(map(Conditional.standard, blocks, starts)))
+        return cls(population, tuple(map(Conditional.standard, blocks, starts, strict=False)))
 
     @property
     def width(self) -> Any:
@@ -127,10 +127,10 @@ class ArrowMetric(NamedTuple):
     def linearised(self) -> Gaussian:
         return self.population.linearised()
 
-    def straightened(self) -> "ArrowMetric":
+    def straightened(self) -> ArrowMetric:
         return self._replace(population=self.population.straightened())
 
-    def fit(self, positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list["ArrowMetric"]:
+    def fit(self, positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list[ArrowMetric]:
         blocks: list[Conditional] = []
         for block in reversed(self.blocks):
             (positions, effects), (gradients, own) = block.split(positions), block.split(gradients)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from fitting.inference.arrays import select
 from fitting.inference.gaussian import DENSE_UP_TO, Gaussian
-from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient, whitened
+from fitting.inference.stages import LogDensity, ValueAndGradient, as_one_kernel, value_and_gradient, whitened
 
 _LBFGS_MEMORY = 40  # RSA posteriors have tens of stiff directions
 _ARMIJO = 1e-4  # the usual share of the promised gain that a step must deliver
@@ -100,7 +100,7 @@ class Climb:
             first = self.begin(terrain, start)
             return self.end(lax.while_loop(partial(_worth_a_step, terrain), partial(_step, terrain, density), first))
 
-        return lax.map(climb, starts)
+        return as_one_kernel(partial(lax.map, climb))(starts)
 
     def begin(self, terrain: Terrain, start: Start) -> _Descent:
         point, one = start.point, jnp.ones((), float)

@@ -15,7 +15,7 @@ from fitting.inference.arrow import AnyMetric, ArrowMetric
 from fitting.inference.draws import Draws, Statistics
 from fitting.inference.gaussian import DENSE_UP_TO
 from fitting.inference.integrator import Paused, Point
-from fitting.inference.stages import LogDensity, ValueAndGradient, value_and_gradient
+from fitting.inference.stages import LogDensity, ValueAndGradient, as_one_kernel, value_and_gradient
 from fitting.inference.territory import Territory
 
 # A launch does a bounded amount of work, so that Ctrl-C is heard and progress is shown.
@@ -41,7 +41,7 @@ class Bias(NamedTuple):
     force: Any
 
     @classmethod
-    def tempered(cls, chains: int, dimension: int, power: float) -> "Bias":
+    def tempered(cls, chains: int, dimension: int, power: float) -> Bias:
         return cls(np.full(chains, power), np.zeros((chains, dimension)), np.zeros(chains), np.zeros(chains))
 
     def _terms(self, position: Any) -> tuple[Any, Any]:
@@ -121,13 +121,16 @@ class Sample:
         density = self._density(plan, chain.bias)
         is_large = isinstance(plan.metric, ArrowMetric) or chain.last.dimension > DENSE_UP_TO
 
-        def segment(now: _State) -> _State:
-            trajectory, parameters, uniforms, until = _segment(plan, now)
-            trajectory = lax.while_loop(
+        @as_one_kernel
+        def steps(path: nuts.Trajectory, parameters: nuts.Parameters, uniforms: Array, until: Array) -> nuts.Trajectory:
+            return lax.while_loop(
                 lambda path: ~path.ended & (path.macro_steps < until),
                 lambda path: nuts.step(path, density, parameters, _row(uniforms, path)),
-                trajectory,
+                path,
             )
+
+        def segment(now: _State) -> _State:
+            trajectory = steps(*_segment(plan, now))
             return _transition(plan, now, trajectory, spent=trajectory.ended * trajectory.gradients if is_large else 1)
 
         def goes_on(now: _State) -> Array:

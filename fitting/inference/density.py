@@ -48,7 +48,7 @@ class Density:
         return (self.data,), self.stages
 
     @classmethod
-    def tree_unflatten(cls, stages: Stages, children: tuple[Any]) -> "Density":
+    def tree_unflatten(cls, stages: Stages, children: tuple[Any]) -> Density:
         return cls(stages, *children, cores=None)
 
     def apply(self, function: Callable[[Any, Any], Any], positions: Any) -> Any:

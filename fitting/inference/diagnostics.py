@@ -33,7 +33,7 @@ class Diagnostics(NamedTuple):
     def least_tail(self) -> float:
         return _worst(self.ess_tail, np.min, 0.0)
 
-    def of_longer_chains(self, times: float) -> "Diagnostics":
+    def of_longer_chains(self, times: float) -> Diagnostics:
         """A forecast."""
         return Diagnostics(1 + (self.r_hat - 1) / times, *(times * size for size in self[1:]))
 

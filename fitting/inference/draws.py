@@ -29,7 +29,7 @@ class Draws(NamedTuple):
     table: Any
 
     @classmethod
-    def of(cls, position: Any, gradient: Any, log_density: Any, statistics: Statistics | None = None) -> "Draws":
+    def of(cls, position: Any, gradient: Any, log_density: Any, statistics: Statistics | None = None) -> Draws:
         numpy = namespace(position)
         columns = numpy.stack(numpy.broadcast_arrays(log_density, *(statistics or Statistics())), -1)
         return cls(numpy.concatenate([columns.astype(position.dtype), position, gradient], -1))
@@ -58,23 +58,23 @@ class Draws(NamedTuple):
     def gradient(self) -> Any:
         return self.table[..., _FIRST_COORDINATE + self.dimension :]
 
-    def take(self, index: Any) -> "Draws":
+    def take(self, index: Any) -> Draws:
         return Draws(self.table[index])
 
-    def flat(self) -> "Draws":
+    def flat(self) -> Draws:
         """From [chain, draw] to [draw]."""
         return Draws(self.table.reshape(-1, self.table.shape[-1]))
 
-    def evenly(self, count: int) -> "Draws":
+    def evenly(self, count: int) -> Draws:
         """From [chain, draw] to exactly `count` draws, in order, by thinning or repeating them."""
         chains, length = self.shape
         return self.take(np.divmod(np.arange(count) * (chains * length) // count, length))
 
-    def leading(self, count: int) -> "Draws":
+    def leading(self, count: int) -> Draws:
         """With only the first coordinates."""
         if count == self.dimension:
             return self
         return Draws.of(self.position[..., :count], self.gradient[..., :count], self.log_density, self.statistics)
 
-    def without_coordinates(self) -> "Draws":
+    def without_coordinates(self) -> Draws:
         return Draws(self.table[..., :_FIRST_COORDINATE].copy())

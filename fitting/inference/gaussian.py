@@ -61,7 +61,7 @@ class Gaussian(NamedTuple):
     def log_peak(self) -> Any:
         return -self.log_volume() - len(self.mean) * np.log(2 * np.pi) / 2
 
-    def extended(self, mean: np.ndarray, scale: np.ndarray) -> "Gaussian":
+    def extended(self, mean: np.ndarray, scale: np.ndarray) -> Gaussian:
         """With further, independent coordinates."""
         basis = np.pad(self.basis, ((0, len(mean)), (0, 0)))
         return _truncated(np.append(self.mean, mean), np.append(self.scale, scale), basis, self.stretch)

@@ -26,7 +26,7 @@ class Point(NamedTuple):
         return jnp.concatenate([self.position, self.momentum, self.gradient, self.log_density[None]])
 
     @classmethod
-    def unpacked(cls, packed: Array) -> "Point":
+    def unpacked(cls, packed: Array) -> Point:
         position, momentum, gradient = jnp.split(packed[:-1], 3)
         return cls(position, momentum, gradient, packed[-1])
 
@@ -55,7 +55,7 @@ class _Attempt(NamedTuple):
     stable: Array
 
     @classmethod
-    def begin(cls, origin: Array) -> "_Attempt":
+    def begin(cls, origin: Array) -> _Attempt:
         return cls(origin, Point.unpacked(origin).energy, jnp.zeros((), int), jnp.ones((), bool))
 
 
@@ -74,7 +74,7 @@ class MacroStep(NamedTuple):
     trying: Array  # the halvings of the next attempt
 
     @classmethod
-    def begin(cls, start: Array) -> "MacroStep":
+    def begin(cls, start: Array) -> MacroStep:
         zero = jnp.zeros((), int)
         return cls(start, zero, jnp.zeros((), bool), jnp.ones((), bool), zero, zero)
 
@@ -91,7 +91,7 @@ class MacroStep(NamedTuple):
         stable = jnp.abs(point.energy - attempt.energy) <= stepping.max_energy_change
         return _Attempt(point.packed(), point.energy, attempt.steps + 1, stable)
 
-    def _after(self, attempt: _Attempt) -> "MacroStep":
+    def _after(self, attempt: _Attempt) -> MacroStep:
         going_back, arrives = self.stable, attempt.stable & ~self.stable
         return MacroStep(
             end=jnp.where(arrives, attempt.point, self.end),
@@ -124,15 +124,15 @@ class Paused(NamedTuple):
     attempt: _Attempt
 
     @classmethod
-    def begin(cls, start: Array) -> "Paused":
+    def begin(cls, start: Array) -> Paused:
         return cls(MacroStep.begin(start), _Attempt.begin(start))
 
     @classmethod
-    def decided(cls, end: Array) -> "Paused":
+    def decided(cls, end: Array) -> Paused:
         """Before a chain's first macro step."""
         return cls(MacroStep.begin(end)._replace(trying=jnp.full((), -1, int)), _Attempt.begin(end))
 
-    def stepped(self, stepping: Stepping, density: ValueAndGradient) -> "Paused":
+    def stepped(self, stepping: Stepping, density: ValueAndGradient) -> Paused:
         attempt = self.macro_step._stepped(self.attempt, stepping, density)
         after = self.macro_step._after(attempt)
         goes_on = self.macro_step._goes_on(attempt, stepping)

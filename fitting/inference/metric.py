@@ -33,12 +33,12 @@ class Metric(NamedTuple):
     gaussian: Any
 
     @classmethod
-    def straight(cls, gaussian: Gaussian) -> "Metric":
+    def straight(cls, gaussian: Gaussian) -> Metric:
         ones = np.ones(len(gaussian.mean))
         return cls(gaussian.mean, gaussian.scale, _STRAIGHT * ones, gaussian._replace(mean=0 * ones, scale=ones))
 
     @classmethod
-    def fit(cls, positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list["Metric"]:
+    def fit(cls, positions: Any, gradients: Any, count: Any, widenings: Sequence[float]) -> list[Metric]:
         """To `count` distinct draws [draw, coordinate], one for each of `widenings`."""
         numpy, width = namespace(positions), positions.std(0)
         ordered = numpy.sort(positions.T)
@@ -121,5 +121,5 @@ class Metric(NamedTuple):
         """The Gaussian that it resembles near its centre."""
         return self.gaussian._replace(mean=self.bent(self.gaussian.mean)[0], scale=self.width * self.gaussian.scale)
 
-    def straightened(self) -> "Metric":
+    def straightened(self) -> Metric:
         return Metric.straight(self.linearised())

@@ -20,19 +20,19 @@ class Patience(NamedTuple):
     left: list[float]  # one number, which all the runs of a fit share
 
     @classmethod
-    def of_a_fit(cls, lanes: int, dimension: int) -> "Patience":
+    def of_a_fit(cls, lanes: int, dimension: int) -> Patience:
         if dimension > DENSE_UP_TO:
             return cls(_ENDLESS, [_ENDLESS])
         return cls(A_RUN, [A_FIT * max(1, lanes / usable_cores() / LANES_A_CORE)])
 
     @classmethod
-    def none(cls) -> "Patience":
+    def none(cls) -> Patience:
         return cls(0, [0])
 
     def spend(self, gradients: int) -> None:
         self.left[0] -= gradients
 
-    def for_next_step(self, expected_gradients: float = 0) -> "Patience":
+    def for_next_step(self, expected_gradients: float = 0) -> Patience:
         """Ask only while the fit has no run under way, or the answer would depend on which had finished."""
         if expected_gradients >= self.left[0]:
             return self._replace(a_run=0)

@@ -120,7 +120,7 @@ class PeakSearch:
             shares = np.ones(len(origins))
         counts = np.ceil(HELD_CLIMBS * shares / shares.sum()).astype(int)
         self.held_climbs += int(counts.sum())
-        climbs = map(self._held_and_let_go, origins, counts, rng.spawn(len(origins)))
+        climbs = map(self._held_and_let_go, origins, counts, rng.spawn(len(origins)), strict=True)
         for origin, ends in zip(origins, await together(climbs), strict=True):
             await self._examine(ends, rng, search_round, origin)
 

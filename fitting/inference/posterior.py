@@ -77,7 +77,7 @@ class Posterior(NamedTuple):
     def evidence(self) -> Evidence:
         return total_mass(self.regions)
 
-    def thinned(self, every: int) -> "Posterior":
+    def thinned(self, every: int) -> Posterior:
         """Its diagnostics stay those of the whole chains."""
         kept = np.s_[:, ::every]
         regions = [each._replace(draws=each.draws.take(kept), values=each.values[kept]) for each in self.regions]

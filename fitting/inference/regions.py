@@ -53,7 +53,7 @@ class Region(NamedTuple):
         starts = self.draws.take((at % have, -1 - at // have * drawn * have // count))
         return Chains(starts, self.kernel, length, territory=self.territory, may_be_cut_short=True)
 
-    async def refitted(self, target: Target) -> "Region":
+    async def refitted(self, target: Target) -> Region:
         """With the metric, and the length of a macro step, that its draws call for."""
         count = min(self.draws.log_density.size, ROOMS[-1])
         draws = self.draws.evenly(target.room(count, ROOMS))
@@ -62,7 +62,7 @@ class Region(NamedTuple):
         kernel = Kernel(metric, self.kernel.step_size, int(max(1, min(leapfrogs, MAX_LEAPFROGS))))
         return self._replace(kernel=kernel, envelope=envelope, edges=edges).with_step_size(kernel.step_size)
 
-    def with_step_size(self, step_size: float) -> "Region":
+    def with_step_size(self, step_size: float) -> Region:
         kernel = self.kernel._replace(step_size=step_size)
         if isinstance(kernel.metric, ArrowMetric):
             kernel = kernel._replace(leapfrogs=int(np.clip(round(MACRO_TIME / step_size), 1, MAX_LEAPFROGS)))
@@ -72,13 +72,13 @@ class Region(NamedTuple):
         """Whether each of `places`, from `medians`, lies within its edges."""
         return ((self.edges[0] <= places) & (places <= self.edges[1])).all(-1)
 
-    def covers(self, other: "Region") -> bool:
+    def covers(self, other: Region) -> bool:
         ours, theirs = self.population.flat(), other.population.flat()
         if not self.spans(medians(theirs)):
             return False
         return not (_apart(ours, theirs) or _on_separate_branches(ours.position, theirs.position))
 
-    def by_place(self) -> list["Region"]:
+    def by_place(self) -> list[Region]:
         """A region for each group of its chains, where they have gone separate ways."""
         groups: list[list[int]] = []
         draws = self.population
@@ -91,13 +91,13 @@ class Region(NamedTuple):
                 groups.append([chain])
         return [self._replace(draws=self.draws.take(group)) for group in groups]
 
-    def within(self, territory: Territory) -> "Region":
+    def within(self, territory: Territory) -> Region:
         """Confined to it, with only the draws that lie there."""
         draws = self.draws.flat()
         inside = territory.contains(draws.position)
         return self._replace(territory=territory, draws=self.draws if inside.all() else draws.take(inside).take(None))
 
-    def split(self, *, only_at_a_valley: bool) -> list["Region"]:
+    def split(self, *, only_at_a_valley: bool) -> list[Region]:
         """In two, across the direction in which its chains move slowest; or none, if it cannot be. Refit it first."""
         if not (self.territory and self.territory.can_cut and self.draws.shape[1] >= SEGMENTS):
             return []

@@ -116,7 +116,7 @@ async def search_with_effects(
     return Found(survey.regions[:MAX_CELLS], pooled.peaks, effort._replace(share_left_out=left_out))
 
 
-async def _strays(target: Target, survey: "Survey", peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:
+async def _strays(target: Target, survey: Survey, peaks: PeakSearch, search_round: int) -> tuple[int, list[Region]]:
     """The number of excursions made, and those that ended somewhere new. One that ends in another region is counted."""
     trips = await together(
         excursions(

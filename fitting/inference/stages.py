@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.experimental.xla_metadata import xla_metadata_call
 
 from fitting.inference.gaussian import Gaussian
 
@@ -47,6 +48,16 @@ def whitened(density: ValueAndGradient, gaussian: Gaussian) -> ValueAndGradient:
         return value, (transposed * lax.optimization_barrier(gradient)[None]).sum(1)
 
     return through_dense
+
+
+def as_one_kernel[**P, T](loop: Callable[P, T]) -> Callable[P, T]:
+    """For a core. As a hundred kernels, a small model's gradient takes half as long again.
+
+    XLA declines if `loop` has a matrix product or a library call, so compute those beforehand.
+    """
+    if jax.__version_info__ < (0, 12, 2):  # these would fail instead
+        return loop
+    return xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false")
 
 
 class Stage(Protocol):

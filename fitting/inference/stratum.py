@@ -66,7 +66,7 @@ class Stratum:
         target = replace(self.target.named("draws", self.length), patience=patience)
         return (await target.sample(self.region.chains(length, self.chains)))[0]
 
-    def inherit(self, parent: "Stratum") -> None:
+    def inherit(self, parent: Stratum) -> None:
         """Keep those of the parent's draws that lie in this territory. A chain's visits to it are a chain too."""
         assert parent._kept is not None and self.region.territory is not None
         positions = parent._kept.draws.position

@@ -74,7 +74,7 @@ class Target:
     @classmethod
     def of(
         cls, runner: Runner, log_density: LogDensity, data: Any, dimension: int, identity: tuple[object, ...] = ()
-    ) -> "Target":
+    ) -> Target:
         density, lanes = Density(stages_of(log_density), data, runner.cores), runner.lanes.count if runner.lanes else 0
         return cls(runner, density, dimension, Patience.of_a_fit(lanes, dimension), identity)
 
@@ -113,17 +113,17 @@ class Target:
         is_dense = self.dimension <= DENSE_UP_TO and not self.blocks
         return bool(self.runner.lanes and self.runner.lanes.run_routines and is_dense)
 
-    def named(self, *label: object) -> "Target":
+    def named(self, *label: object) -> Target:
         return replace(self, identity=(*self.identity, *label))
 
-    def with_data(self, data: Any) -> "Target":
+    def with_data(self, data: Any) -> Target:
         return replace(self, density=replace(self.density, data=data))
 
-    def for_next_step(self) -> "Target":
+    def for_next_step(self) -> Target:
         """See `Patience.for_next_step`."""
         return replace(self, patience=self.patience.for_next_step())
 
-    def on_cores(self) -> "Target":
+    def on_cores(self) -> Target:
         """For chains, that is."""
         return replace(self, patience=Patience.none())
 
@@ -158,7 +158,7 @@ class Target:
         at = Draws((await self.states(draws.flat().position)).table.reshape(draws.table.shape))
         return Draws.of(at.position, at.gradient, at.log_density, draws.statistics)
 
-    async def with_rounding(self, near: Gaussian) -> "Target":
+    async def with_rounding(self, near: Gaussian) -> Target:
         """Measured as what the gradients fail to predict, between points far closer together than `near` is wide."""
         points = near.unwhiten(0.02 * self.rng("rounding").standard_normal((_ROUNDING_POINTS, len(near.mean))))
         points = self.with_no_effects(points)

@@ -42,7 +42,7 @@ class Territory(NamedTuple):
     def can_cut(self) -> bool:
         return not self.cut_normals[-1].any()
 
-    def cut(self, normal: np.ndarray, offset: float) -> "Territory":
+    def cut(self, normal: np.ndarray, offset: float) -> Territory:
         """The part where `normal · position` is at least `offset`."""
         return self._replace(
             cut_normals=np.vstack([normal, self.cut_normals[:-1]]), cut_offsets=np.append(offset, self.cut_offsets[:-1])

@@ -60,11 +60,11 @@ class Data(NamedTuple):
     def phi_nodes(self) -> int | None:
         return self.constants["quadrature"].shape[1] if "quadrature" in self.constants else None
 
-    def with_phi_nodes(self, nodes: int, *, in_float32: bool = False) -> "Data":
+    def with_phi_nodes(self, nodes: int, *, in_float32: bool = False) -> Data:
         constants = self.constants | {"quadrature": np.stack(gauss_legendre(nodes))}
         return self._replace(constants=constants, float32_nodes=() if in_float32 else None)
 
-    def weighted(self, weights: Sequence[float]) -> "Data":
+    def weighted(self, weights: Sequence[float]) -> Data:
         """Each task's trials scaled. Even a weight of 0 leaves the shapes, and so the compiled code, as they are."""
         scaled = zip(self.tasks, weights, strict=True)
         return self._replace(tasks=tuple(task._replace(statistics=task.statistics * by) for task, by in scaled))
@@ -125,7 +125,7 @@ class Model:
     def places(self) -> list[slice]:
         """Where each variable lies in a position."""
         ends = list(itertools.accumulate(variable.site.size for variable in self.variables))
-        return list(map(slice, [0, *ends], ends))
+        return list(map(slice, [0, *ends], ends, strict=False))
 
     def constrain(self, position: Array, data: Data) -> tuple[dict[str, Array], list[Array], Array]:
         """The variables' values, their log prior densities, and the log Jacobian."""

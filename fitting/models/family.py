@@ -36,7 +36,7 @@ class Step:
         self.sources = {each.name: parameter_name(each.name) for each in arguments} | sources
         self.optional = {each.name for each in arguments if each.default is not each.empty}
 
-    def redirected(self, aliases: Mapping[str, str]) -> "Step":
+    def redirected(self, aliases: Mapping[str, str]) -> Step:
         return Step(self.function, **{argument: aliases.get(name, name) for argument, name in self.sources.items()})
 
 

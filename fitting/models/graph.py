@@ -35,7 +35,7 @@ class Groups(NamedTuple):
     keys: np.ndarray
 
     @classmethod
-    def grid(cls, sizes: dict[str, int]) -> "Groups":
+    def grid(cls, sizes: dict[str, int]) -> Groups:
         return cls(sizes, np.arange(np.prod(list(sizes.values()), dtype=int)))
 
     @property

@@ -111,7 +111,7 @@ def _call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
         keywords = {str(each.arg): np.array(ast.literal_eval(each.value), float) for each in call.keywords}
         if not all(np.isfinite(value).all() for value in [*positional, *keywords.values()]):
             raise SyntaxError
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError):
+    except SyntaxError, ValueError, TypeError, RecursionError, MemoryError, OverflowError:
         raise ValueError(
             f'{text!r} is not a prior. Write a distribution with numbers, such as "LogNormal(1, 1)", '
             "or a number without quotes to fix the parameter."

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -46,8 +47,9 @@ class Site(NamedTuple):
         transform = self._transform(prior.support)
         free, from_ordering = self._in_order(free)
         value = transform(free)
-        log_prior, log_jacobian = prior.log_prob(value).sum(), transform.log_abs_det_jacobian(free, value).sum()
-        return value, log_prior, log_jacobian + from_ordering
+        with jax.ensure_compile_time_eval():  # or a normalising constant's log Γ is a library call in every gradient
+            log_prior = prior.log_prob(value)
+        return value, log_prior.sum(), transform.log_abs_det_jacobian(free, value).sum() + from_ordering
 
     def sorted(self, drawn: Array) -> Array:
         """From the prior without the order, to the prior with it."""

@@ -30,7 +30,7 @@ def blocks_of(study: Study) -> tuple[Block, ...]:
     for group in layout.groups:
         sds = [places[effects.named("sd", group)] for effects in layout.varying if group in effects.groups]
         coordinates = [at for place in sds for at in range(place.start, place.stop)]
-        blocks += [Block(len(layout.levels[group]), part) for part in batched(coordinates, MAX_BLOCK)]
+        blocks += [Block(len(layout.levels[group]), part) for part in batched(coordinates, MAX_BLOCK, strict=False)]
     return tuple(blocks)
 
 

@@ -81,7 +81,7 @@ class Simulator(NamedTuple):
         seed: Any,
         *,
         calibrated: bool,
-    ) -> "Simulator":
+    ) -> Simulator:
         use_compilation_cache()
         design = design_of(study, size, np.random.default_rng(seed).spawn(1)[0])
         given = [*map(parameter_name, values or {}), *(posterior.tree["posterior"].data_vars if posterior else [])]

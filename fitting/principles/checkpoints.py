@@ -117,7 +117,7 @@ def find_checkpoint(name: str, companion: str, revision: str | None = None) -> C
         folder = _cached_file(name, CONFIG, revision).parent
         for file in files[1:]:
             _cached_file(name, file, folder.name)
-    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError):
+    except OSError, ValueError, huggingface_hub.errors.EntryNotFoundError:
         raise InputError(
             f"{name}: not a folder, not in the cache, and could not be downloaded from Hugging Face. "
             f"Check the name. Without a network, {advice} (--encoder, or --image-encoder for pictures)."

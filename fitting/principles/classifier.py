@@ -111,9 +111,7 @@ class Classifier:
                 self.evaluation.write(staged)
 
     @staticmethod
-    def load(
-        folder: PathLike, *, encoder: PathLike | None = None, image_encoder: PathLike | None = None
-    ) -> "Classifier":
+    def load(folder: PathLike, *, encoder: PathLike | None = None, image_encoder: PathLike | None = None) -> Classifier:
         """Open a saved classifier. The encoders may be given again, if their folders have moved."""
         use_compilation_cache()
         manifest = _read_manifest(Path(folder))
@@ -153,7 +151,7 @@ def _read_manifest(folder: Path) -> _Manifest:
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from None
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise InputError(f"{path}: not the JSON of a saved classifier, with its format_version.") from None
     return manifest
 

@@ -50,7 +50,7 @@ class Embedder:
         if first := next(batches, None):
             fill(first)  # alone, so that it is compiled once
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
-            for few in batched(batches, 16 * BATCHES_AT_ONCE):
+            for few in batched(batches, 16 * BATCHES_AT_ONCE, strict=False):
                 list(pool.map(fill, few))
         row = {item: at for at, item in enumerate(distinct)}
         return vectors[[row.get(item, -1) for item in items]]
@@ -76,7 +76,11 @@ class TextEmbedder(Embedder):
 
     def count_cut(self, texts: Iterable[str]) -> int:
         """How many of the texts are longer than the encoder reads."""
-        return sum(len(each) > self.max_tokens for few in batched(texts, 1024) for each in self.tokens(few, spare=1))
+        return sum(
+            len(each) > self.max_tokens
+            for few in batched(texts, 1024, strict=False)
+            for each in self.tokens(few, spare=1)
+        )
 
     def batches(self, items: Sequence[str]) -> Iterator[Batch]:
         texts = self.tokens(items)
@@ -85,7 +89,7 @@ class TextEmbedder(Embedder):
         for members, width in ((short, ROW_WIDTH), (long, self.max_tokens)):
             rows = [[members[at] for at in row] for row in fill_rows([len(texts[at]) for at in members], width)]
             height = max(1, BATCH_TOKENS // width)
-            for few in batched(rows, height):
+            for few in batched(rows, height, strict=False):
                 yield pack(texts, few, height, width)
 
     def steps(self, groups: Sequence[Sequence[str]]) -> Iterator[Batch]:

@@ -58,7 +58,7 @@ class _Panel:
     held_out: np.ndarray
 
     @staticmethod
-    def fit(x: np.ndarray, targets: np.ndarray, groups: np.ndarray, names: np.ndarray) -> "_Panel":
+    def fit(x: np.ndarray, targets: np.ndarray, groups: np.ndarray, names: np.ndarray) -> _Panel:
         centre, spread = x.mean(0), x.std(0)
         scale = spread + 0.01 * spread.mean() + 1e-4  # some features are constant
         detail, gist, meaning = map(np.asarray, directions(x, centre, scale, names))

@@ -36,7 +36,7 @@ class Stories:
     def __len__(self) -> int:
         return len(self.table)
 
-    def rows(self, keep: np.ndarray) -> "Stories":
+    def rows(self, keep: np.ndarray) -> Stories:
         """The stories under a mask."""
         kept = replace(self, table=self.table.rows(keep), inputs={name: x[keep] for name, x in self.inputs.items()})
         return replace(kept, labels=self.labels[keep], groups=self.groups[keep]) if self.classes else kept

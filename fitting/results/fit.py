@@ -35,7 +35,7 @@ class Fit:
         self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
 
     @classmethod
-    def load(cls, folder: PathLike, *, trust_model: bool = False) -> "Fit":
+    def load(cls, folder: PathLike, *, trust_model: bool = False) -> Fit:
         """Runs no code. `trust_model` lets `study` run the result's `model_source`, even if it is not on this disk."""
         path = Path(folder) / "posterior.nc"
         if not path.is_file():

@@ -23,7 +23,7 @@ class Derived:
     per: str | None  # the column whose levels have classes
 
     @classmethod
-    def of(cls, study: "Study") -> "Derived":
+    def of(cls, study: "Study") -> Derived:
         layout, classes = study.layout, study.structure.classes
         effects = tuple(
             (each, tuple(len(layout.labels(dim)) for dim in layout.dims[each.name])) for each in layout.varying

@@ -120,7 +120,7 @@ def describe(study: "Study") -> str:
         rows = priors(study)
         widths = [rows[column].str.len().max() for column in rows]
         lines += ["", f"Parameters ({study.model.dimension:,} free)"]
-        lines += indented("\n".join("  ".join(map(str.ljust, row, widths)) for row in rows.to_numpy()))
+        lines += indented("\n".join("  ".join(map(str.ljust, row, widths, strict=True)) for row in rows.to_numpy()))
     for name, table in study.structure.setup.tables.items():
         own = [*_account_lines(table), *_private_lines(study, table, list(study.structure.axes))]
         lines += ["", f"Table {name}", *indented("\n".join(own))]

@@ -32,7 +32,7 @@ class Effects:
     by_trial: bool  # its value comes from a table or a column, so the population has no one value
 
     @classmethod
-    def of(cls, name: str, declared: Parameter, spec: ParameterSpec, *, by_trial: bool) -> "Effects":
+    def of(cls, name: str, declared: Parameter, spec: ParameterSpec, *, by_trial: bool) -> Effects:
         by, predictors, groups = (tuple(as_list(each)) for each in (spec.by, spec.predictors, spec.varies))
         return cls(name, Shift(declared.range), by, declared.dims, predictors, groups, spec.random_slopes, by_trial)
 

@@ -29,7 +29,7 @@ def refuse_idle_keys(spec: StudySpec, name: str) -> None:
                 raise InputError(f"{name}: {section}.{key}.skip_rows: should not be negative.")
             try:
                 "".encode(codecs.lookup(table.encoding or "utf-8").name)
-            except (LookupError, ValueError):
+            except LookupError, ValueError:
                 advice = "Some are 'cp1252', 'cp1250', 'cp1251', 'cp949', 'shift_jis' and 'gbk'."
                 raise InputError(f"{name}: {section}.{key}.encoding: unknown encoding. {advice}") from None
 

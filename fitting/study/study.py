@@ -51,7 +51,7 @@ class Study:
         folder: PathLike = ".",
         tables: Mapping[str, Origin] | None = None,
         source: str | None = None,
-        earlier: "Study | None" = None,
+        earlier: Study | None = None,
         design: Sequence[str] = (),
     ) -> None:
         self.spec, self.name, self.folder = spec, name, Path(folder)
@@ -71,7 +71,7 @@ class Study:
     @classmethod
     def load(
         cls, path: PathLike, *, tables: Mapping[str, Source] | None = None, overrides: Mapping[str, Any] | None = None
-    ) -> "Study":
+    ) -> Study:
         """Read a study file. `overrides` change its keys, as a variant does."""
         path, name = Path(path), os.path.normpath(path)
         spec = parse_study(merged(read_toml(path), overrides or {}), name)
@@ -80,7 +80,7 @@ class Study:
         return study
 
     @classmethod
-    def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> "Study":
+    def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> Study:
         """From the keys of a study file. A `file` may be a DataFrame."""
         document, tables = dict(document), {}
         for section in ("tasks", "tables"):
@@ -120,7 +120,7 @@ class Study:
         self.structure = Structure(setup, build_family(setup, self.source))
         self._count(self.trials, levels)
 
-    def __copy__(self) -> "Study":
+    def __copy__(self) -> Study:
         other = object.__new__(Study)
         vars(other).update(vars(self))
         return other
@@ -136,7 +136,7 @@ class Study:
             if any(map(is_participant, task.factors)):
                 refuse_id_at_two_sites(self.trials[name], task.spec)
 
-    def variant(self, /, **overrides: Any) -> "Study":
+    def variant(self, /, **overrides: Any) -> Study:
         """The study with some keys changed. It keeps these trials, whether real or simulated, unless given a `file`."""
         spec = self._changed(overrides)
         entries: dict[str, TableSpec] = {**spec.tables, **spec.tasks}
@@ -145,7 +145,7 @@ class Study:
         source = self.source if spec.model == self.spec.model else None
         return Study(spec, name=self.name, folder=self.folder, tables=origins, source=source, earlier=self)
 
-    def named_variant(self, name: str) -> "Study":
+    def named_variant(self, name: str) -> Study:
         if name not in self.spec.variants:
             raise InputError(f"{self.name}: no variant {name!r}. {suggestion(name, self.spec.variants)}")
         overrides = copy.deepcopy(self.spec.variants[name])
@@ -158,7 +158,7 @@ class Study:
         except InputError as error:
             raise InputError(f"{error} (In variants.{name}.)") from None
 
-    def keeping(self, column: str) -> "Study":
+    def keeping(self, column: str) -> Study:
         """The same study, with a column of its files that it does not name."""
         unread = {header_key(header) for table in self.trials.values() for header in table.unread}
         if header_key(column) not in unread:
@@ -168,14 +168,14 @@ class Study:
             replace(self._changed({}), variants=self.spec.variants), name=self.name, folder=self.folder, **options
         )
 
-    def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> "Study":
+    def with_trials(self, trials: Mapping[str, Table], *, same_levels: bool = False) -> Study:
         """The same model, on other prepared trials for some tasks."""
         other = copy.copy(self)
         other._origins = self._origins | {name: Prepared(table) for name, table in trials.items()}
         other._count(self.trials | dict(trials), self.layout.levels if same_levels else None, like=self)
         return other
 
-    def with_parameters(self, parameters: Mapping[str, Any]) -> "Study":
+    def with_parameters(self, parameters: Mapping[str, Any]) -> Study:
         """The same trials, with other entries in [parameters]."""
         other = copy.copy(self)
         changed = parse_study({"parameters": parameters}, self.name).parameters
@@ -185,7 +185,7 @@ class Study:
         other._count(self.trials)
         return other
 
-    def pooled(self) -> "Study":
+    def pooled(self) -> Study:
         """Without participant and item effects."""
         varying = {name: spec.pooled() for name, spec in self.spec.parameters.items() if spec.varies}
         return self.with_parameters(document_of(varying))
@@ -255,14 +255,14 @@ class Study:
         spec = replace(self.spec, tasks=current(self.spec.tasks), tables=current(self.spec.tables), variants={})
         return parse_study(merged(document_of(spec), overrides), self.name)
 
-    def _lookup(self, name: str, earlier: "Study | None") -> Table:
+    def _lookup(self, name: str, earlier: Study | None) -> Table:
         spec, origin = self.spec.tables[name], self._origin(name)
         if earlier and earlier.spec.tables.get(name) == spec and earlier._origins.get(name) is self._origins.get(name):
             return earlier.structure.setup.tables[name]
         source = origin.table if isinstance(origin, Prepared) else origin
         return read_lookup(source, spec, self.spec, f"{self.name}: tables.{name}")
 
-    def _trials(self, task: Task, earlier: "Study | None", design: Sequence[str]) -> Table:
+    def _trials(self, task: Task, earlier: Study | None, design: Sequence[str]) -> Table:
         structure, needs = self.structure, needs_of(self.structure, task, design)
         if (
             earlier
@@ -284,7 +284,7 @@ class Study:
         return Layout(self.structure, {name for task in self.tasks.values() for name in task.reach}, levels)
 
     def _count(
-        self, trials: dict[str, Table], levels: Mapping[str, list[str]] | None = None, like: "Study | None" = None
+        self, trials: dict[str, Table], levels: Mapping[str, list[str]] | None = None, like: Study | None = None
     ) -> None:
         """What is unchanged from `like`, a study of the same model, is taken from it."""
         structure, self.trials = self.structure, trials

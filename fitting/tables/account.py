@@ -42,7 +42,7 @@ class Account(NamedTuple):
         return self.read + self.added - sum(self.dropped_from)
 
     @classmethod
-    def of(cls, rows: int) -> "Account":
+    def of(cls, rows: int) -> Account:
         return cls(("",), np.array([rows]), np.zeros(1, int))
 
 

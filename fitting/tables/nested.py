@@ -19,7 +19,7 @@ def contents(cell: str) -> dict[str, Any]:
     if cell.startswith(("[", "{", "(")):
         try:
             parsed = json.loads(cell, parse_int=str, parse_float=str)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 parsed = ast.literal_eval(cell)
     if isinstance(parsed, list | tuple):

@@ -92,39 +92,39 @@ class Table:
         for column in columns:
             self.text(column)
 
-    def without_column(self, column: str) -> "Table":
+    def without_column(self, column: str) -> Table:
         positions = self._positions(column)
         kept = [at for at in range(self.cells.shape[1]) if at not in positions]
         return replace(self, cells=self.cells.iloc[:, kept]) if positions else self
 
-    def with_column(self, column: str, cells: Any, dialect: Dialect | None = None) -> "Table":
+    def with_column(self, column: str, cells: Any, dialect: Dialect | None = None) -> Table:
         frame = self.without_column(column).cells.copy(deep=False)
         frame[column] = pd.Categorical(cells)
         return replace(
             self, cells=frame, dialects={**self.dialects, header_key(column): dialect or self.dialect_of(column)}
         )
 
-    def with_constant(self, column: str, label: object) -> "Table":
+    def with_constant(self, column: str, label: object) -> Table:
         cells = pd.Categorical.from_codes(np.zeros(len(self), np.int8), [str(label)])
         return self.with_column(column, cells, Dialect(checked=True))
 
-    def with_spellings(self, column: str, spellings: Sequence[str], words: Iterable[str] = ()) -> "Table":
+    def with_spellings(self, column: str, spellings: Sequence[str], words: Iterable[str] = ()) -> Table:
         """Each of `spellings(column)` replaced. `words` are labels from now on, however they look."""
         dialect = self.dialect_of(column)
         cells = categorical(spellings, self.text(column).array.codes)
         return self.with_column(column, cells, dialect._replace(words=dialect.words | set(words)))
 
-    def rows(self, keep: np.ndarray) -> "Table":
+    def rows(self, keep: np.ndarray) -> Table:
         return replace(self, cells=self.cells[keep])
 
-    def rows_at(self, positions: np.ndarray | slice) -> "Table":
+    def rows_at(self, positions: np.ndarray | slice) -> Table:
         return replace(self, cells=self.cells.iloc[positions])
 
-    def dropping(self, rows: np.ndarray, reason: str, people: int = 0) -> "Table":
+    def dropping(self, rows: np.ndarray, reason: str, people: int = 0) -> Table:
         """Without the rows under a mask, which the account remembers."""
         return self.keeping(np.flatnonzero(~rows), reason, people)
 
-    def keeping(self, positions: np.ndarray, reason: str, people: int = 0) -> "Table":
+    def keeping(self, positions: np.ndarray, reason: str, people: int = 0) -> Table:
         """`reason` is why the others go."""
         kept, account = self.rows_at(positions) if len(positions) < len(self) else self, self.account
         by_part = account.kept - np.bincount(kept.part, minlength=len(account.parts))
@@ -134,13 +134,13 @@ class Table:
         )
         return replace(kept, account=account)
 
-    def remarking(self, remark: str) -> "Table":
+    def remarking(self, remark: str) -> Table:
         return replace(self, account=self.account._replace(remarks=(*self.account.remarks, remark)))
 
-    def merging(self, line: str) -> "Table":
+    def merging(self, line: str) -> Table:
         return replace(self, account=self.account._replace(merges=(*self.account.merges, line)))
 
-    def noticing(self, summary: str, detail: str = "") -> "Table":
+    def noticing(self, summary: str, detail: str = "") -> Table:
         return replace(self, account=self.account._replace(notices=(*self.account.notices, Notice(summary, detail))))
 
     def place(self, position: int | np.integer) -> str:
