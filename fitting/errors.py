@@ -7,7 +7,11 @@ LISTED_NAMES = 12
 
 
 class InputError(ValueError):
-    """Something that the user must mend. The message names the file and the row or key."""
+    """Something that the user must mend. The message names the file and the row or key.
+
+    Examples:
+        >>> is_bad_input = issubclass(fitting.InputError, ValueError)
+    """
 
 
 def suggestion(name: object, valid: Iterable[object]) -> str:

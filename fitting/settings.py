@@ -4,27 +4,65 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from fitting.errors import InputError
 
 DEFAULT_ESS = 1000
 DEFAULT_ESS_WITH_EFFECTS = 400
 
+type Precision = Literal["float32", "float64"]
+type Platform = Literal["cpu", "gpu", "tpu"]
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Settings`, so that editors can offer them where a function passes them on."""
+
+    seed: int
+    chains: int
+    draws: int | None
+    max_draws: int
+    max_seconds: float | None
+    target_ess: int | None
+    interval: float
+    precision: Precision | None
+    device: Platform | None
+    lanes: int | None
+    workers: int | None
+
 
 @dataclass(frozen=True)
 class Settings:
+    """What may be set about a fit. The defaults need no tuning.
+
+    Attributes:
+        seed: The same seed gives the same draws.
+        chains: In each part of the posterior.
+        draws: Exactly this many a chain. By default, as many as `target_ess` takes.
+        max_draws: A chain, at which a fit gives up.
+        max_seconds: After these, a fit ends with the draws that it has, and fails.
+        target_ess: The bulk ESS to reach: by default 1,000, or 400 with effects.
+        interval: The mass of the intervals.
+        precision: By default float64, except on a TPU.
+        device: By default the CPU.
+        lanes: Chains that run in lockstep. By default none on a CPU.
+        workers: Processes that share a batch. By default one a core, if it is large.
+
+    Examples:
+        >>> settings = fitting.Settings(seed=1, target_ess=4000)
+    """
+
     seed: int = 0
     chains: int = 4
-    draws: int | None = None  # a chain; by default, as many as `target_ess` takes
+    draws: int | None = None
     max_draws: int = 20_000
-    max_seconds: float | None = None  # after these, a fit ends with the draws that it has, and fails
+    max_seconds: float | None = None
     target_ess: int | None = None
     interval: float = 0.95
-    precision: Literal["float32", "float64"] | None = None  # by default float64, except on a TPU
-    device: Literal["cpu", "gpu", "tpu"] | None = None
-    lanes: int | None = None  # chains that run in lockstep; by default none on a CPU
-    workers: int | None = None  # processes that share a batch; by default one a core, if it is large
+    precision: Precision | None = None
+    device: Platform | None = None
+    lanes: int | None = None
+    workers: int | None = None
 
     def __post_init__(self) -> None:
         limits = {

@@ -117,4 +117,5 @@ class StudySpec(_Section):
     tasks: dict[str, TaskSpec] = field(default_factory=dict)
     tables: dict[str, LookupSpec] = field(default_factory=dict)
     parameters: dict[str, ParameterSpec] = field(default_factory=dict)
+    derived: dict[str, str] = field(default_factory=dict)
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)

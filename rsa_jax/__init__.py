@@ -1,5 +1,7 @@
 """Rational Speech Act agents as pure JAX functions. Every agent is a table of log probabilities."""
 
+from importlib.metadata import version
+
 from rsa_jax.agents import listener, listener_at_depth, literal_listener, speaker
 from rsa_jax.goals import (
     Goal,
@@ -25,6 +27,7 @@ from rsa_jax.politeness import (
 )
 from rsa_jax.reference import graded_semantics
 
+__version__ = version("rsa-jax")
 __all__ = [
     "Goal", "GoalPrior", "Stakes", "average_speaker", "beta_tilted", "expectation", "graded_semantics",
     "joint_listener", "listener", "listener_at_depth", "literal_listener", "log", "logsumexp", "meanness_goal",

@@ -15,7 +15,15 @@ type CostConvention = Literal["outside_alpha", "inside_alpha"]
 
 
 def literal_listener(semantics: ArrayLike, prior: ArrayLike = 1.0) -> Listener:
-    """L0(s|u) ∝ θ(u,s) P(s), from semantics θ[utterance, state]."""
+    """L0(s|u) ∝ θ(u,s) P(s).
+
+    Args:
+        semantics: θ[utterance, state], from 0 to 1.
+        prior: Of the states. It need not sum to 1.
+
+    Examples:
+        >>> L0 = rsa.literal_listener(semantics)
+    """
     return normalise(log(semantics) + jnp.atleast_2d(log(prior)))
 
 
@@ -30,12 +38,30 @@ def utterance_bias(
 def speaker(
     listener: Listener, alpha: ArrayLike = 1.0, cost: ArrayLike = 0.0, cost_convention: CostConvention = "outside_alpha"
 ) -> Speaker:
-    """S(u|s) ∝ exp(α log L(s|u) − c(u))."""
+    """S(u|s) ∝ exp(α log L(s|u) − c(u)).
+
+    Args:
+        listener: Whom the speaker has in mind.
+        alpha: The speaker's optimality.
+        cost: Of each utterance.
+        cost_convention: Whether α scales the cost too.
+
+    Examples:
+        >>> S1 = rsa.speaker(L0, alpha=4.0)
+    """
     return normalise(weighted(alpha, listener.T) + utterance_bias(listener, alpha, cost, cost_convention)[None])
 
 
 def listener(speaker: Speaker, prior: ArrayLike = 1.0) -> Listener:
-    """L(s|u) ∝ S(u|s) P(s). Given S1 at a known φ, this is L1 told the goal."""
+    """L(s|u) ∝ S(u|s) P(s). Given S1 at a known φ, this is L1 told the goal.
+
+    Args:
+        speaker: Whom the listener has in mind.
+        prior: Of the states. It need not sum to 1.
+
+    Examples:
+        >>> L1 = rsa.listener(S1)
+    """
     return normalise(speaker.T + jnp.atleast_2d(log(prior)))
 
 
@@ -47,7 +73,19 @@ def listener_at_depth(
     cost: ArrayLike = 0.0,
     cost_convention: CostConvention = "outside_alpha",
 ) -> Listener:
-    """L_depth. The speaker S_(depth+1) is `speaker` of it."""
+    """L_depth. The speaker S_(depth+1) is `speaker` of it.
+
+    Args:
+        semantics: θ[utterance, state], from 0 to 1.
+        depth: 0 for the literal listener.
+        prior: Of the states. It need not sum to 1.
+        alpha: The speaker's optimality.
+        cost: Of each utterance.
+        cost_convention: Whether α scales the cost too.
+
+    Examples:
+        >>> L3 = rsa.listener_at_depth(semantics, 3, alpha=4.0)
+    """
     literal = literal_listener(semantics, prior)
     return deeper_listener(literal, depth, prior, alpha, cost, cost_convention)
 

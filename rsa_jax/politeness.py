@@ -15,7 +15,17 @@ UTILITIES = ("informational", "social", "presentational")
 
 
 class Stakes(NamedTuple):
-    """All that S1 weighs, whatever the goal."""
+    """All that S1 weighs, whatever the goal.
+
+    Attributes:
+        informational: log L0(s|u).
+        social: λ E_L0[V|u].
+        bias: Minus the cost.
+        alpha: The speaker's optimality.
+
+    Examples:
+        >>> kindness = rsa.stakes(L0, values, alpha=4.0).social
+    """
 
     informational: Float[Array, "state utterance"]
     social: Float[Array, "utterance"]
@@ -24,7 +34,16 @@ class Stakes(NamedTuple):
 
 
 def social_utility(listener: Listener, values: ArrayLike, lambda_: ArrayLike) -> Float[Array, "utterance"]:
-    """λ E_L(·|u)[V]."""
+    """λ E_L(·|u)[V].
+
+    Args:
+        listener: Whose belief counts.
+        values: How good each state is.
+        lambda_: The scale of social utility.
+
+    Examples:
+        >>> social = rsa.social_utility(L1, values, 1.0)
+    """
     return expectation(listener, values) * lambda_
 
 
@@ -36,6 +55,19 @@ def stakes(
     cost: ArrayLike = 0.0,
     cost_convention: CostConvention = "outside_alpha",
 ) -> Stakes:
+    """All that S1 weighs, computed once for every goal.
+
+    Args:
+        L0: The literal listener.
+        values: How good each state is.
+        alpha: The speaker's optimality.
+        lambda_: The scale of social utility.
+        cost: Of each utterance.
+        cost_convention: Whether α scales the cost too.
+
+    Examples:
+        >>> stakes = rsa.stakes(L0, values, alpha=4.0)
+    """
     return Stakes(L0.T, social_utility(L0, values, lambda_), utterance_bias(L0, alpha, cost, cost_convention), alpha)
 
 
@@ -47,12 +79,28 @@ def _logits(stakes: Stakes, goal: Goal) -> Float[Array, "state utterance node"]:
 
 
 def polite_speaker(stakes: Stakes, goal: Goal) -> Speaker:
-    """S1(u|s,φ)."""
+    """S1(u|s,φ).
+
+    Args:
+        stakes: From `stakes`.
+        goal: One goal.
+
+    Examples:
+        >>> S1 = rsa.polite_speaker(stakes, rsa.phi_goal(0.5))
+    """
     return normalise(_logits(stakes, goal)[..., 0])
 
 
 def average_speaker(stakes: Stakes, goal_prior: GoalPrior) -> Speaker:
-    """Σ_φ S1(u|s,φ) P(φ). Its `listener` is L1(s|u)."""
+    """Σ_φ S1(u|s,φ) P(φ). Its `listener` is L1(s|u).
+
+    Args:
+        stakes: From `stakes`.
+        goal_prior: The goals that the listener entertains.
+
+    Examples:
+        >>> average_S1 = rsa.average_speaker(stakes, rsa.phi_continuous())
+    """
     return log_mean_softmax(*stakes, *map(jnp.asarray, (*goal_prior.goals, goal_prior.mass)))
 
 
@@ -64,14 +112,31 @@ def goal_odds(stakes: Stakes, goal_prior: GoalPrior) -> Float[Array, "utterance 
 def joint_listener(
     stakes: Stakes, goal_prior: GoalPrior, prior: ArrayLike = 1.0
 ) -> Float[Array, "utterance state node"]:
-    """L1(s,φ|u) ∝ S1(u|s,φ) P(s) P(φ). Normalised over nodes, it is L1 told the state."""
+    """L1(s,φ|u) ∝ S1(u|s,φ) P(s) P(φ). Normalised over nodes, it is L1 told the state.
+
+    Args:
+        stakes: From `stakes`.
+        goal_prior: The goals that the listener entertains.
+        prior: Of the states. It need not sum to 1.
+
+    Examples:
+        >>> joint = rsa.joint_listener(stakes, rsa.phi_grid([0.1, 0.9]))
+    """
     return normalise(goal_odds(stakes, goal_prior) + log(prior).reshape(1, -1, 1), (1, 2))
 
 
 def presentational_utility(S1: Speaker, average_S1: Speaker, prior: ArrayLike = 1.0) -> Float[Array, "utterance"]:
-    """log L1(φ|u) − log P(φ), from S1 at that φ: the log density when φ is continuous and uniform.
+    """log L1(φ|u) − log P(φ): the log density when φ is continuous and uniform.
 
     P(φ) is the same for every utterance, so S2 does not need it.
+
+    Args:
+        S1: At the φ that the speaker wants to project.
+        average_S1: From `average_speaker`.
+        prior: Of the states. It need not sum to 1.
+
+    Examples:
+        >>> presentational = rsa.presentational_utility(S1, average_S1)
     """
     log_prior = log(prior).reshape(-1, 1)
     return logsumexp(S1 + log_prior, 0) - or_zero(logsumexp(average_S1 + log_prior, 0))
@@ -88,7 +153,17 @@ def self_presenting_speaker(
 ) -> Speaker:
     """S2(u|s,φ,ω) ∝ exp(α [ω_inf log L1(s|u) + ω_soc λ E_L1[V] + ω_pres log L1(φ|u)] − c(u)).
 
-    `omega` has a weight for each utility in use. `social` is `social_utility` of L1.
+    Args:
+        L1: The pragmatic listener.
+        omega: A weight for each utility in use: informational, social or presentational.
+        alpha: The speaker's optimality.
+        social: `social_utility` of L1.
+        presentational: From `presentational_utility`.
+        cost: Of each utterance.
+        cost_convention: Whether α scales the cost too.
+
+    Examples:
+        >>> S2 = rsa.self_presenting_speaker(L1, {"informational": 0.4, "social": 0.6}, 4.0, social)
     """
     utilities = dict(zip(UTILITIES, (L1.T, jnp.atleast_2d(social), jnp.atleast_2d(presentational)), strict=True))
     logits = jnp.broadcast_to(utterance_bias(L1, alpha, cost, cost_convention), L1.T.shape)

@@ -10,7 +10,9 @@ from hypothesis import settings
 import fitting
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = Path(fitting.__file__).parent / "examples"
 
+os.environ["MPLBACKEND"] = "agg"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -52,12 +54,17 @@ def fit_a(yoon):
 @pytest.fixture(scope="session")
 def feedback():
     """A small S1 study from raw trials, with variants."""
-    return fitting.Study.load(Path(fitting.__file__).parent / "examples/trials/study.toml")
+    return fitting.Study.load(EXAMPLES / "trials/study.toml")
 
 
 @pytest.fixture(scope="session")
 def feedback_fit(feedback):
     return fitting.fit(feedback, progress=False)
+
+
+@pytest.fixture(scope="session")
+def rival(feedback):
+    return fitting.fit(feedback.named_variant("one_phi"), progress=False)
 
 
 @pytest.fixture

@@ -15,10 +15,9 @@ import numpy as np
 import fitting
 from experiments.checks import cases
 from fitting.analysis.contrasts import element_draws
-from fitting.analysis.sensitivity import population_rows
 from fitting.batch.engine import Work, run_many
 from fitting.pipeline import infer
-from fitting.results.assemble import as_fit
+from fitting.single import as_fit
 
 MAX_OUTSIDE, MAX_EVIDENCE_GAP, MAX_SHORTFALL = 0.03, 0.5, 0.3
 # The best log evidence that was known for each.
@@ -62,7 +61,7 @@ def outcomes(make, jobs, **settings):
 
     def outcome(job, inference):
         (case, seed), fit = job, as_fit(inference)
-        draws, run = element_draws(fit).loc[:, population_rows(fit).to_numpy()], fit.run
+        draws, run = element_draws(fit).loc[:, fit.of_the_population], fit.run
         print(
             f"{case} seed {seed}: {sum(run['timings'].values()):.0f} s, log evidence {fit.log_evidence:.2f} ± "
             f"{run['log_evidence_se']:.2f}, modes {[round(mode['weight'], 2) for mode in run['modes']]}, "

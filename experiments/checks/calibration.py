@@ -18,7 +18,7 @@ from fitting.analysis.draws import distributions_at
 from fitting.batch.engine import Work, run_many
 from fitting.pages import COLOURS, plot_style
 from fitting.pipeline import infer
-from fitting.results.assemble import as_fit
+from fitting.single import as_fit
 from fitting.study.rules import trial_counts
 
 THINNED = 99

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupShuffleSplit
 
-from fitting.principles.evaluation import score_splits
+from fitting.principles.held_out import score_splits
 from fitting.principles.models import DISTILBERT
 from fitting.principles.scoring import TOP, hits, ranking
 from fitting.principles.training import Settings, Trainer

@@ -127,8 +127,10 @@ def _from_prior(model: Model, seed: Any, data: Data) -> dict[str, Any]:
     return model.filled(samples, data)
 
 
-def distributions_at(study: Study, values: Values, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Each task's response distribution [draw, cell, term]. Any latent classes are drawn from their shares."""
+def distributions_at(
+    study: Study, values: Values, rng: np.random.Generator, class_log_odds: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """Each task's response distribution [draw, cell, term]. Classes are drawn, by default from their shares."""
     data = study.data.with_phi_nodes(FINE_PHI_NODES)
     with numerics():
         count = len(next(iter(values.values())))
@@ -137,7 +139,7 @@ def distributions_at(study: Study, values: Values, rng: np.random.Generator) -> 
             for at in range(count)
         ]
     distributions, log_shares = jax.tree.map(lambda *each: np.stack(each), *drawn)
-    classes = drawn_classes(log_shares, rng)
+    classes = drawn_classes(log_shares if class_log_odds is None else class_log_odds, rng)
     return {
         name: counted.distributions(each, classes)
         for (name, counted), each in zip(study.counted.items(), distributions, strict=True)

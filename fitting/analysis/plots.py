@@ -1,6 +1,7 @@
-"""Figures. Each function returns a matplotlib Figure, and touches no global state."""
+"""Small panels of draws and of recovery, and the saving of any figure."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,13 +10,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from fitting.analysis.paper import with_greek
 from fitting.files import PathLike, new_file
 from fitting.outputs import PICTURES, SIGNATURE, check_output_file, holds
-from fitting.pages import COLOURS, plot_style, png
+from fitting.pages import COLOURS, fonts_for, plot_style, png
 
-MAX_PANELS = 16
-MAX_TICKS = 24
-MODEL, DATA, PRIOR = COLOURS[0], COLOURS[5], "#999999"
+MAX_PANELS = 32
+MODEL, PRIOR = COLOURS[0], "#999999"
 
 
 class _Figure(Figure):
@@ -23,7 +24,16 @@ class _Figure(Figure):
 
 
 def save_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
-    """It replaces a picture that rsa-jax made, and any other only with `overwrite`."""
+    """Write a figure whole or not at all.
+
+    Args:
+        figure: Any matplotlib figure.
+        path: Ending in .png, .pdf or .svg.
+        overwrite: Whether to replace a picture that rsa-jax did not make.
+
+    Examples:
+        >>> fitting.save_figure(fitting.plot_forest(fit, "phi"), "phi.pdf")
+    """
     check_output_file(path, PICTURES, overwrite=overwrite, is_own=holds(SIGNATURE))
     write_figure(figure, path)
 
@@ -33,26 +43,23 @@ def write_figure(figure: Figure, path: PathLike) -> None:
         figure.savefig(staged, dpi=160, metadata={"Creator": SIGNATURE})
 
 
-def _short(label: object, most: int = 36) -> str:
-    text = str(label)
-    return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
 def _panels(
     titles: Sequence[object], height: float = 1.25, below: float = 0.3, columns: int = 4
 ) -> tuple[Figure, list[Any]]:
     """Margins are set in inches: matplotlib's automatic layout would double the time."""
     columns = min(columns, len(titles))
     rows, width = math.ceil(len(titles) / columns), max(2.3 * columns, 4.0) + 0.4
-    total = rows * (height + below + 0.3) + 0.1
+    wrapped = [textwrap.fill(with_greek(str(title)), 34) for title in titles]
+    above, fonts = 0.17 + 0.13 * max(title.count("\n") + 1 for title in wrapped), fonts_for(wrapped)
+    total = rows * (height + below + above) + 0.1
     figure = _Figure(figsize=(width, total))
     grid = figure.add_gridspec(
-        rows, columns, left=0.65 / width, right=1 - 0.15 / width, top=1 - 0.3 / total, bottom=(below + 0.1) / total,
-        hspace=(below + 0.3) / height, wspace=0.25,
+        rows, columns, left=0.65 / width, right=1 - 0.15 / width, top=1 - above / total, bottom=(below + 0.1) / total,
+        hspace=(below + above) / height, wspace=0.25,
     )  # fmt: skip
     panels = [figure.add_subplot(grid[at]) for at in range(len(titles))]
-    for panel, title in zip(panels, titles, strict=True):
-        panel.set_title(_short(title), fontsize=8, y=1.0)
+    for panel, title in zip(panels, wrapped, strict=True):
+        panel.set_title(title, fontsize=8, y=1.0, family=fonts)
         panel.tick_params(labelsize=7)
         panel.xaxis.set_major_locator(MaxNLocator(4))
         panel.yaxis.set_major_locator(MaxNLocator(3))
@@ -92,36 +99,6 @@ def traces(posterior: pd.DataFrame, chains: int) -> Figure:
 
 
 @plot_style()
-def by_condition(table: pd.DataFrame, keys: Sequence[str], measure: str) -> Figure:
-    """The last of `keys` runs along each panel, and the others make the panels.
-
-    Bars are `mean`, `probability` or `value`, with `lower` to `upper` if given; points are `observed`.
-    """
-    *outer, inner = keys or [""]
-    parts = list(table.groupby(outer, sort=False))[:MAX_PANELS] if outer else [((), table)]
-    ticks = [[_short(label, 18) for label in (part[inner] if inner else [""])][:MAX_TICKS] for _, part in parts]
-    longest = max(len(label) for each in ticks for label in each)
-    titles = [
-        ", ".join(f"{column} {level}" for column, level in zip(outer, levels, strict=True)) for levels, _ in parts
-    ]
-    figure, panels = _panels(titles, below=0.35 + 0.045 * longest * (longest > 3))
-    height = next(column for column in ("mean", "probability", "value") if column in table)
-    for panel, (_, part), labels in zip(panels, parts, ticks, strict=True):
-        part, places = part.iloc[:MAX_TICKS], np.arange(len(labels))
-        panel.vlines(places, 0, part[height], color=MODEL, alpha=0.45, lw=min(24, 100 / len(places)), capstyle="butt")
-        if "lower" in part:
-            panel.vlines(places, part["lower"], part["upper"], color=MODEL, lw=1.5)
-        if "observed" in part:
-            panel.plot(places, part["observed"], "o", color=DATA, ms=3.5, clip_on=False)
-        panel.set_xticks(
-            places, labels, **({"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {})
-        )
-        panel.set(xlim=(-0.6, len(places) - 0.4), ylim=(0, 1), yticks=[0, 0.5, 1])
-    figure.supylabel(measure, fontsize=8, x=0.01)
-    return figure
-
-
-@plot_style()
 def against(tables: dict[str, pd.DataFrame], x: str, y: str, labels: tuple[str, str]) -> Figure:
     """A panel for each table: column `y` with its interval, against column `x`."""
     figure, panels = _panels(list(tables)[:MAX_PANELS], height=1.9, below=0.45)
@@ -134,12 +111,16 @@ def against(tables: dict[str, pd.DataFrame], x: str, y: str, labels: tuple[str, 
     return figure
 
 
-def plot_prediction(table: pd.DataFrame) -> Figure:
-    """Of a table from `predict`."""
-    last = next(at for at, column in enumerate(table) if column in ("mean", "probability", "value"))
-    return by_condition(table, list(table.columns[:last]), "value" if "value" in table else "probability")
-
-
 def plot_recovery(table: pd.DataFrame) -> Figure:
-    """Of a table from `recover`: a panel for each parameter."""
+    """Estimates against true values, in a panel for each parameter.
+
+    Args:
+        table: From `recover`.
+
+    Returns:
+        A matplotlib figure.
+
+    Examples:
+        >>> figure = fitting.plot_recovery(recovered)
+    """
     return against(dict(iter(table.groupby("parameter", sort=False))), "truth", "median", ("true value", "estimate"))

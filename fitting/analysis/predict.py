@@ -18,7 +18,7 @@ from fitting.models import Agent
 from fitting.models.density import FINE_PHI_NODES, Data, Model
 from fitting.models.graph import Groups, Node, run
 from fitting.models.registry import build_family
-from fitting.results import Fit
+from fitting.results import StoredFit
 from fitting.results.tidy import estimates
 from fitting.results.variables import labels_of
 from fitting.spec import ParameterSpec, TaskSpec, as_list, parameter_name
@@ -34,7 +34,7 @@ _ROWS_AT_ONCE = 5000
 
 
 def predict(
-    source: Study | Fit,
+    source: Study | StoredFit,
     agent: str,
     *,
     given: str | Sequence[str] | None = None,
@@ -43,13 +43,26 @@ def predict(
     new: str | Sequence[str] = (),
     **values: Any,
 ) -> pd.DataFrame:
-    """A tidy table of an agent's probabilities. `values` fix parameters; a fit supplies the others.
+    """An agent's probabilities, without lapses or response noise.
 
-    `at` keeps some levels of a column, or sets the values of a numeric predictor. A prediction is for the typical
-    person, unless `at` names some, or `new` names their column, for one who is drawn from the population.
+    Args:
+        source: A fit, or a study whose parameters are all given.
+        agent: L0, S1, L1, S2, and so on.
+        given: What it is told, if not the usual.
+        asks: What it is asked, if not the usual.
+        at: By column: levels to keep, people to name, or the values of a numeric predictor.
+        new: Columns such as `participant`, to predict for one who is drawn from the population. Otherwise a prediction
+            is for the typical person.
+        **values: Parameters to fix. λ is `lambda_`.
+
+    Returns:
+        A tidy table: with intervals from a fit, or else with one `probability` or `value`.
+
+    Examples:
+        >>> table = fitting.predict(fit, "S1", at={"state": 1}, phi=0.2)
     """
     use_compilation_cache()
-    study = source.study if isinstance(source, Fit) else source
+    study = source.study if isinstance(source, StoredFit) else source
     people, new = _people(source, at or {}, [new] if isinstance(new, str) else new)
     structure = _restructured(study, values, people)
     task = TaskSpec(agent=agent, given=given if given is None or isinstance(given, str) else list(given), asks=asks)
@@ -75,7 +88,7 @@ def predict(
     rows = _rows(layout, chosen, grid)
     wiring = structure.graph.wire(output, grid.sizes, grid.codes())
 
-    posterior = source.tree.children["posterior"] if isinstance(source, Fit) else None
+    posterior = source.tree.children["posterior"] if isinstance(source, StoredFit) else None
     draws = {}
     if posterior is not None:
         chosen_draws = evenly(posterior, POSTERIOR_DRAWS)
@@ -94,12 +107,12 @@ def predict(
     columns = np.arange(tables.shape[1]).reshape(len(wiring.groups.keys), -1)[order].ravel()
     parts = (tables[:, columns[at : at + _ROWS_AT_ONCE]] for at in range(0, len(columns), _ROWS_AT_ONCE))
     parts = (part if chosen.degree else np.exp(part) for part in parts)
-    if draws and isinstance(source, Fit):
+    if draws and isinstance(source, StoredFit):
         summaries = [pd.DataFrame(estimates(part, source.run["settings"]["interval"])) for part in parts]
         rows = pd.concat([rows, pd.concat(summaries, ignore_index=True)], axis=1)
     else:
         rows["value" if chosen.degree else "probability"] = np.concatenate([part[0] for part in parts])
-    return _kept(rows.dropna(subset=list(chosen.axes)), at)
+    return kept_levels(rows.dropna(subset=list(chosen.axes)), at)
 
 
 @jax.jit(static_argnums=(0, 1, 2))
@@ -110,14 +123,16 @@ def _tables(model: Model, plan: tuple[Node, ...], output: str, draws: Any, data:
     return jax.lax.map(table, draws) if draws else table({})[None]
 
 
-def _people(source: Study | Fit, at: Mapping[str, Any], new: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+def _people(
+    source: Study | StoredFit, at: Mapping[str, Any], new: Sequence[str]
+) -> tuple[dict[str, list[str]], list[str]]:
     """The levels to predict for, in each group that is asked about; and the groups whose one level is new."""
-    layout = (source.study if isinstance(source, Fit) else source).layout
+    layout = (source.study if isinstance(source, StoredFit) else source).layout
     groups, people = {header_key(group): group for group in layout.groups}, {}
     for column in (column for column in new if header_key(column) not in groups):
         raise InputError(f"no parameter varies by {column!r}. {suggestion(column, layout.groups)}")
     for column, wanted in at.items():
-        if isinstance(source, Fit) and (group := groups.get(header_key(column))):
+        if isinstance(source, StoredFit) and (group := groups.get(header_key(column))):
             known = layout.levels[group]
             for label in (label for label in as_list(wanted) if str(label) not in known):
                 raise InputError(f"no {group} {label!r}. {suggestion(label, known)}")
@@ -125,7 +140,7 @@ def _people(source: Study | Fit, at: Mapping[str, Any], new: Sequence[str]) -> t
     new = [groups[header_key(column)] for column in new]
     for group in people.keys() & new:
         raise InputError(f"ask for a new {group} or for named ones, not both.")
-    if new and not isinstance(source, Fit):
+    if new and not isinstance(source, StoredFit):
         raise InputError(f"{source.name}: individual effects are known only from a fit.")
     return people | {group: [NEW] for group in new}, new
 
@@ -170,7 +185,7 @@ def _rows(layout: Layout, agent: Agent, grid: Groups) -> pd.DataFrame:
     return pd.DataFrame(rows).infer_objects()
 
 
-def _kept(rows: pd.DataFrame, at: Mapping[str, list[Any]]) -> pd.DataFrame:
+def kept_levels(rows: pd.DataFrame, at: Mapping[str, list[Any]]) -> pd.DataFrame:
     for column, wanted in at.items():
         if column not in rows:
             raise InputError(f"the table has no column {column!r}. {suggestion(column, rows.columns)}")

@@ -10,16 +10,19 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fitting.analysis import plots
+from fitting.analysis import facets, plots
 from fitting.analysis.checks import fitted, noise_ceiling, predictive_check, r_squared
 from fitting.analysis.compare import HIGH_PARETO_K, loo
 from fitting.analysis.contrasts import contrast, element_draws
+from fitting.analysis.figures import declared_columns, roles_for
 from fitting.analysis.latex import latex_table
-from fitting.analysis.sensitivity import notices, population_rows, sensitivity
+from fitting.analysis.methods import methods
+from fitting.analysis.paper import paper_table
+from fitting.analysis.sensitivity import notices, sensitivity
 from fitting.files import PathLike, new_file
 from fitting.outputs import PICTURES, SIGNATURE, TABLES, check_output_file, has_columns, holds
 from fitting.pages import render_page
-from fitting.results import Fit
+from fitting.results import StoredFit
 from fitting.results.migration import shareable_description
 from fitting.results.tidy import element_names
 
@@ -27,6 +30,7 @@ MAX_TABLE_ROWS = 300
 _TRACES = 8
 _WORST_CELLS = 5
 _LOO_UP_TO = 1500
+_PANELS_UP_TO = 100  # more take too long to draw unasked, and the scatter of all cells stands in
 _drawing = threading.Lock()  # matplotlib's settings are shared between threads
 
 
@@ -37,19 +41,19 @@ class _Parts:
     tasks: list[dict[str, Any]]
 
 
-def _parts(fit: Fit) -> _Parts:
+def _parts(fit: StoredFit) -> _Parts:
     summary = fit.summary.assign(parameter=element_names(fit.summary))
-    population = population_rows(fit).to_numpy()
+    population = fit.of_the_population
     calibrated = fit.summary["parameter"].isin(fit.run["calibrated"]).to_numpy()
     main = population & ~calibrated if (population & ~calibrated).any() else population
     draws, hardest = element_draws(fit), summary["ess_bulk"][population].nsmallest(_TRACES // 2).index
     traced = list(dict.fromkeys([*hardest, *np.flatnonzero(main)]))[:_TRACES]
-    columns = ["parameter", "mean", "sd", "median", "lower", "upper"]
+    columns = ["parameter", "mean", "sd", "median", "lower", "upper", "interval"]
     tables = {
         "priors": pd.DataFrame(fit.run["priors"]),
         "estimates": summary.loc[main, columns],
         "other_estimates": summary.loc[population & ~main, columns],
-        "contrasts": contrast(fit)[["first", "second", "mean", "lower", "upper", "p_direction"]],
+        "contrasts": contrast(fit)[["first", "second", *columns[1:], "p_direction"]],
         "diagnostics": summary.loc[population, ["parameter", "r_hat", "ess_bulk", "ess_tail", "mcse_mean"]],
         "modes": pd.DataFrame(fit.run["modes"]),
     }
@@ -62,8 +66,14 @@ def _parts(fit: Fit) -> _Parts:
         key = f"task{at + 1}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}"
         means[name], check = fitted(fit, name), predictive_check(fit, name)
         keys = list(check.columns[: check.columns.get_loc("trials")])
-        figures[key] = plots.by_condition(check.sort_index(), keys, task.response.measure)
-        tables[key] = check.head(_WORST_CELLS)[[*keys, "trials", "observed", "mean", "lower", "upper", "p"]]
+        roles = roles_for(check, keys, facets.Roles(None))
+        if facets.panel_count(check, roles) <= _PANELS_UP_TO and (
+            not roles.x or check[roles.x].nunique() <= facets.MAX_LEVELS
+        ):
+            figures[key] = facets.by_condition(
+                check.sort_index(), roles, task.response.measure, declared_columns(fit, name)
+            )
+        tables[key] = check.head(_WORST_CELLS)[[*keys, "trials", "observed", "mean", "lower", "upper", "interval", "p"]]
         outside = (check["observed"] < check["lower"] - 1e-9) | (check["observed"] > check["upper"] + 1e-9)
         tasks.append({
             "name": name,
@@ -73,13 +83,12 @@ def _parts(fit: Fit) -> _Parts:
             "ceiling": noise_ceiling(fit, name),
             "cells": len(check),
             "outside": int(outside.sum()),
-            "panels": len(check[keys[:-1]].drop_duplicates()) if len(keys) > 1 else 1,
         })  # fmt: skip
     figures["model_against_data"] = plots.against(means, "observed", "mean", ("observed", "model"))
     return _Parts(figures, tables, tasks)
 
 
-def _from_arviz(fit: Fit) -> dict[str, Any]:
+def _from_arviz(fit: StoredFit) -> dict[str, Any]:
     from arviz_stats.base import array_stats
 
     sensitive, scores = sensitivity(fit), None
@@ -93,8 +102,15 @@ def _from_arviz(fit: Fit) -> dict[str, Any]:
     return {"sensitive": sensitive[sensitive["diagnosis"] != ""], "loo": scores, "bfmi": bfmi}
 
 
-def report(fit: Fit) -> str:
-    """The page's HTML."""
+def report(fit: StoredFit) -> str:
+    """The report, as the HTML of a page that needs no other file.
+
+    Args:
+        fit: A fit.
+
+    Examples:
+        >>> page = fitting.report(fit)
+    """
     with _drawing:
         parts = _parts(fit)
         return render_page(
@@ -103,17 +119,31 @@ def report(fit: Fit) -> str:
             fit=fit,
             run=fit.run,
             figures=parts.figures,
-            tables={name: table.head(MAX_TABLE_ROWS) for name, table in parts.tables.items()},
+            tables={
+                name: paper_table(table.head(MAX_TABLE_ROWS)) if name != "diagnostics" else table.head(MAX_TABLE_ROWS)
+                for name, table in parts.tables.items()
+            },
             tasks=parts.tasks,
             notices=notices(fit),
+            methods=methods(fit),
             panels=plots.MAX_PANELS,
             percent=f"{fit.run['settings']['interval'] * 100:g}%",
             **_from_arviz(fit),
         )
 
 
-def export(fit: Fit, folder: PathLike, figure_format: str = "pdf", *, overwrite: bool = False) -> None:
-    """The report's figures as PDF, SVG or PNG, and its tables as LaTeX."""
+def export(fit: StoredFit, folder: PathLike, figure_format: str = "pdf", *, overwrite: bool = False) -> None:
+    """Write the report's figures, and its tables as LaTeX.
+
+    Args:
+        fit: A fit.
+        folder: Where they go.
+        figure_format: pdf, svg or png.
+        overwrite: Whether to replace files that rsa-jax did not make.
+
+    Examples:
+        >>> fitting.export(fit, "paper", "svg")
+    """
     with _drawing:
         parts = _parts(fit)
         figures = {Path(folder) / f"{name}.{figure_format}": figure for name, figure in parts.figures.items()}
@@ -121,7 +151,9 @@ def export(fit: Fit, folder: PathLike, figure_format: str = "pdf", *, overwrite:
         for path in figures:
             check_output_file(path, PICTURES, overwrite=overwrite, is_own=holds(SIGNATURE))
         for path, table in tables.items():
-            check_output_file(path, TABLES, overwrite=overwrite, is_own=has_columns(table.columns))
+            check_output_file(
+                path, TABLES, overwrite=overwrite, is_own=has_columns([], [*table.columns, *paper_table(table).columns])
+            )
         for path, figure in figures.items():
             plots.write_figure(figure, path)
     for path, table in tables.items():

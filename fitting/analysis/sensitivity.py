@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fitting.analysis.contrasts import element_draws
-from fitting.results import Fit
+from fitting.results import StoredFit
 from fitting.results.migration import total_log_likelihood
 
 POWER = 1.01
@@ -14,20 +14,21 @@ BARELY_MOVED = 0.9
 TRADES_OFF = 0.9
 
 
-def population_rows(fit: Fit) -> pd.Series:
-    """Which rows of the summary are not one person's or one item's."""
-    individual = [column for task in fit.tasks.values() for column in task.individual if column in fit.summary]
-    return fit.summary[individual].isna().all(axis=1)
+def sensitivity(fit: StoredFit) -> pd.DataFrame:
+    """How far each posterior moves when the prior, or the likelihood, is raised to a power near 1.
 
+    Args:
+        fit: A fit.
 
-def sensitivity(fit: Fit) -> pd.DataFrame:
-    """How far each posterior moves when the prior, or the likelihood, is raised to a power near 1."""
+    Examples:
+        >>> table = fitting.sensitivity(fit)
+    """
     from arviz_stats.base import array_stats
 
     log_prior = fit.tree["prior_density/log_prior"]
-    draws = element_draws(fit).loc[:, population_rows(fit).to_numpy()]
+    draws = element_draws(fit).loc[:, fit.of_the_population]
     values = draws.to_numpy().T.reshape(draws.shape[1], log_prior.sizes["chain"], -1)[:, :, log_prior["draw"]]
-    components = {"prior": log_prior.to_numpy(), "likelihood": total_log_likelihood(fit)}
+    components = {"prior": log_prior.to_numpy(), "likelihood": total_log_likelihood(fit.tree)}
     table = pd.DataFrame({"parameter": draws.columns})
     for name, log_density in components.items():
         if np.ptp(log_density) < 1e-9:  # flat, so that a power changes nothing
@@ -45,10 +46,17 @@ def sensitivity(fit: Fit) -> pd.DataFrame:
     )
 
 
-def notices(fit: Fit) -> list[str]:
-    """Parameters that the data barely moved, and pairs that trade off."""
-    kept = population_rows(fit).to_numpy()
-    kept = kept & ~fit.summary["parameter"].str.endswith("_population_mean").to_numpy()  # it follows from the others
+def notices(fit: StoredFit) -> list[str]:
+    """Sentences on the parameters that the data barely moved, and on pairs that trade off.
+
+    Args:
+        fit: A fit.
+
+    Examples:
+        >>> sentences = fitting.notices(fit)
+    """
+    follows = fit.summary["parameter"].str.endswith("_population_mean") | fit.summary["parameter"].isin(fit.derived)
+    kept = fit.of_the_population & ~follows.to_numpy()
     posterior, owners = element_draws(fit).loc[:, kept], fit.summary["parameter"].to_numpy()[kept]
     prior, found = element_draws(fit, "prior"), []
     shared = posterior.columns[posterior.columns.isin(prior.columns) & ~np.isin(owners, fit.run["calibrated"])]

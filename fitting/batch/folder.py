@@ -23,7 +23,7 @@ from fitting.files import (
     save_or_rescue,
     write_csv,
 )
-from fitting.results import Fit
+from fitting.results import StoredFit
 from fitting.results.result import Result
 from fitting.settings import Settings
 
@@ -155,7 +155,7 @@ class BatchFolder:
             if self._seal(name).read_text() == self._checksums(name):
                 return True
         try:
-            fit = Fit.load(self.folder(name))
+            fit = StoredFit.load(self.folder(name))
             whole = (self.folder(name) / "summary.csv").read_text(encoding="utf-8") == csv_text(fit.summary)
             whole &= self._run(name) in (fit.run, json.loads(fit.tree.attrs["run"]))
         except InputError, OSError, UnicodeError:

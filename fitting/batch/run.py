@@ -1,12 +1,14 @@
 """Running a batch into a folder, from wherever an earlier run left off."""
 
 import sys
+import threading
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from fitting.analysis.compare import compare
+from fitting.analysis.fit import Fit
 from fitting.batch.engine import Work, run_many
 from fitting.batch.folder import Batch, BatchFolder
 from fitting.batch.jobs import BatchSource, Jobs, find_jobs
@@ -14,11 +16,10 @@ from fitting.errors import InputError
 from fitting.files import PathLike, write_csv
 from fitting.inference.runner import Runner
 from fitting.pipeline import Inference, infer
-from fitting.results import Fit
 from fitting.results.assemble import assemble
 from fitting.results.netcdf import as_tree
 from fitting.runtime import find_devices
-from fitting.settings import Settings
+from fitting.settings import Keywords, Settings
 from fitting.single import as_settings, as_study
 from fitting.study import Study
 
@@ -47,12 +48,26 @@ def fit_batch(
     report: bool = False,
     compact: bool = True,
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> Batch:
-    """Fit a study for each value of a column, a study's variants, a manifest, or studies by name.
+    """Many fits, into one folder. Those that it holds already are not redone.
 
-    Finished fits are not redone. `shard=(i, n)` takes every nth fit from the ith, counting from 1.
-    A `compact` result has every posterior draw, in float32, but fewer draws of the prior and of the predictions.
+    Args:
+        source: A study, its file, a manifest, or studies by name.
+        out: The batch's folder.
+        each: A column, for a fit to each of its values.
+        shard: (i, n) takes every nth fit from the ith, counting from 1.
+        overwrite: Whether to redo fits whose study or settings have changed.
+        report: Whether to write report.html.
+        compact: Whether results keep their draws in float32, with fewer of the prior and of the predictions.
+        progress: Whether to show progress.
+        **settings: Any of the fields of `Settings`.
+
+    Returns:
+        Its `fits`, with their status, and their `summary`.
+
+    Examples:
+        >>> batch = fitting.fit_batch(study, "runs/each", each="addressee")
     """
     chosen, (index, shards) = as_settings(settings), shard
     if not 1 <= index <= shards:
@@ -83,7 +98,7 @@ def fit_batch(
             with folder.locked(path.name):
                 if not folder.finished(name):
                     folder.save(name, result, overwrite=overwrite)
-                    if report:
+                    if report and threading.current_thread() is threading.main_thread():  # pyplot may need that
                         Fit(as_tree(result.groups), inference.main.study).write_report(path / "report.html")
         except Exception as error:
             return failed(name, error)
@@ -98,13 +113,39 @@ def fit_batch(
     return folder.gather(dict(zip(waiting, errors, strict=True)))
 
 
-def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.DataFrame:
-    """Fit a study and its [variants] as a batch, and compare them in comparison.csv."""
+def fit_variants(
+    study: Study | PathLike,
+    out: PathLike,
+    *,
+    overwrite: bool = False,
+    report: bool = False,
+    compact: bool = False,
+    progress: bool = True,
+    **settings: Unpack[Keywords],
+) -> pd.DataFrame:
+    """Fit a study and its [variants] as a batch, and compare them in comparison.csv.
+
+    Args:
+        study: A study, or its file.
+        out: The batch's folder.
+        overwrite: Whether to redo fits whose study or settings have changed.
+        report: Whether to write report.html.
+        compact: Whether results keep their draws in float32, with fewer of the prior and of the predictions.
+        progress: Whether to show progress.
+        **settings: Any of the fields of `Settings`.
+
+    Returns:
+        The table of `compare`.
+
+    Examples:
+        >>> table = fitting.fit_variants(study, "runs/variants")
+    """
     study = as_study(study)
     if not study.spec.variants:
         raise InputError(f"{study.name}: has no [variants.NAME] tables.")
-    options.setdefault("compact", False)  # LOO gains from more draws
-    fits = fit_batch(study, out, **options).fits
+    fits = fit_batch(
+        study, out, overwrite=overwrite, report=report, compact=compact, progress=progress, **settings
+    ).fits
     for broken in fits[fits["status"] == "error"].itertuples():
         raise InputError(f"variant {broken.fit!r} could not be fitted: {broken.message}")
     table = compare({fit.fit: Path(out) / fit.folder for fit in fits.itertuples()})
@@ -113,5 +154,12 @@ def fit_variants(study: Study | PathLike, out: PathLike, **options: Any) -> pd.D
 
 
 def gather(out: PathLike) -> Batch:
-    """A batch's status and summary so far."""
+    """A batch's status and summary so far.
+
+    Args:
+        out: The batch's folder.
+
+    Examples:
+        >>> waiting = fitting.gather("runs/each").fits.query("status == 'waiting'")
+    """
     return BatchFolder.open(out).gather()

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import submitit
 
@@ -15,6 +15,7 @@ from fitting.batch.jobs import BatchSource, find_jobs
 from fitting.batch.run import begin, fit_batch
 from fitting.errors import InputError
 from fitting.files import PathLike, new_file
+from fitting.settings import Keywords
 from fitting.single import as_settings
 
 _LOGS = ".slurm"
@@ -47,9 +48,31 @@ def submit(
     each: str | None = None,
     overwrite: bool = False,
     report: bool = False,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> list[submitit.Job[None]]:
-    """Check the batch, and submit it as an array of `jobs` tasks. `sbatch` has any other options, by long name."""
+    """Check a batch, and submit it to Slurm as an array of jobs.
+
+    Args:
+        source: A study, its file, a manifest, or studies by name.
+        out: The batch's folder.
+        jobs: How many share the fits.
+        partition: Slurm's.
+        minutes: For each job. One that runs out requeues itself.
+        memory_gb: For each job.
+        cpus: For each job.
+        gpus: For each job.
+        account: Slurm's.
+        qos: Slurm's.
+        constraint: Slurm's.
+        sbatch: Any other options, by long name.
+        each: A column, for a fit to each of its values.
+        overwrite: Whether to redo fits whose study or settings have changed.
+        report: Whether to write report.html.
+        **settings: Any of the fields of `Settings`.
+
+    Examples:
+        >>> jobs = fitting.submit(study, "runs/people", jobs=20, each="participant")  # doctest: +SKIP
+    """
     options = _sbatch_options({"account": account, "qos": qos, "constraint": constraint, **(sbatch or {})})
     logs = Path(out).resolve() / _LOGS
     if partition is not None and not re.fullmatch(r"[\w.,-]+", partition):
@@ -63,9 +86,8 @@ def submit(
             "Slurm was asked for, and `sbatch` is not on this machine. For another scheduler, use --shard."
         )
     source = Path(source).resolve() if isinstance(source, str | Path) else source
-    settings = (
-        {"device": "gpu"} | {key: value for key, value in settings.items() if value is not None} if gpus else settings
-    )
+    if gpus and not settings.get("device"):
+        settings["device"] = "gpu"
     if (room := memory_gb // GB_A_WORKER - 1) < cpus:  # without cgroups, a job sees the node's memory as free
         settings["workers"] = settings.get("workers") or max(room, 1)
     fits = find_jobs(source, each)

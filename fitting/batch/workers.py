@@ -22,6 +22,7 @@ from fitting.errors import InputError
 
 _ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",  # the first process keeps the accelerator
+    "MPLBACKEND": "agg",
     "OPENBLAS_NUM_THREADS": "1",
     "PJRT_NPROC": "1",  # or XLA passes small operations from thread to thread
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # or loky takes compiled code for a leak, and restarts the worker

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import typer
 
-from fitting.cli import batches, planning, principles, questions, studies
+from fitting.cli import batches, planning, principles, publishing, questions, studies
 from fitting.errors import InputError
 
 BAD_INPUT = 2
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (studies, questions, planning, batches):
+for commands in (studies, questions, publishing, planning, batches):
     app.add_typer(commands.app)
 app.add_typer(principles.app, name="principles")
 
@@ -27,6 +27,7 @@ app.add_typer(principles.app, name="principles")
 def main() -> None:
     if sys.argv[1:2] != ["principles"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin on the cores that chains need
+    os.environ["MPLBACKEND"] = "agg"  # no command opens a window
     # After the abrupt exit below, loky's tracker frees any locks that are left, and need not say so.
     os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker:UserWarning")
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage

@@ -80,6 +80,15 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
         ) from None
 
 
+def levels_at(texts: list[str] | None) -> dict[str, list[str]]:
+    levels: dict[str, list[str]] = {}
+    for column, equals, level in (each.partition("=") for each in texts or []):
+        if not equals:
+            raise InputError(f"--at {column}: write COLUMN=LEVEL, such as state=0.")
+        levels.setdefault(column, []).append(level)
+    return levels
+
+
 class Output(NamedTuple):
     """Where a command's table goes, besides the terminal."""
 
@@ -97,13 +106,18 @@ class Output(NamedTuple):
     def show(self, table: "pd.DataFrame") -> None:
         """It is printed first, so that a file that cannot be written loses nothing."""
         show(table, whole=self.path is None)
-        self.check(has_columns(table.columns, self.groupings))
         if self.path is not None and self.path.suffix.lower() == ".tex":
+            from fitting.analysis.paper import paper_table
+
+            self.check(has_columns([], [*table.columns, *paper_table(table).columns, *self.groupings]))
             with new_file(self.path) as staged:
                 staged.write_text(fitting.latex_table(table), encoding="utf-8")
         elif self.path is not None:
+            self.check(has_columns(table.columns, self.groupings))
             write_csv(table, self.path)
 
 
 def show(table: "pd.DataFrame", *, whole: bool = True) -> None:
     print(table.to_string(index=False, na_rep="", max_rows=None if whole else 200, float_format=brief))
+    for note in table.attrs.get("notes", []):
+        print(note)

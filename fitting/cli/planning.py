@@ -105,6 +105,9 @@ def power(
     contrast: Annotated[
         tuple[str, str] | None, Option(metavar="FIRST SECOND", help="Such as 'phi[a]' 'phi[b]'.")
     ] = None,
+    quantity: Annotated[
+        str | None, Option(metavar="EXPRESSION", help="Such as 'phi[a] / phi[b] - 1'.  [default: each of [derived]]")
+    ] = None,
     against: Annotated[
         list[str] | None, Option(metavar="VARIANT", help="A rival that the study must beat. Repeatable.")
     ] = None,
@@ -118,9 +121,10 @@ def power(
 ) -> None:
     """The chance, by sample size, that a contrast excludes zero or that the true model wins."""
     loaded = fitting.Study.load(study)
-    output = Output(out, overwrite, loaded.inputs).check(has_columns(["size", "power", "se", "datasets", "failed"]))
+    output = Output(out, overwrite, loaded.inputs, ["quantity"])
+    output.check(has_columns(["size", "power", "se", "datasets", "failed"], output.groupings))
     options = {
-        "contrast": contrast,
+        "contrast": [*(contrast or ()), *filter(None, [quantity])],
         "against": against,
         "datasets": datasets,
         **_truth(values, posterior, calibrated=calibrated),

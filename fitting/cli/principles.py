@@ -58,7 +58,7 @@ def train(
 ) -> None:
     """Train a classifier on every story, and score it on held-out splits."""
     from fitting import principles
-    from fitting.principles.classifier import MANIFEST
+    from fitting.principles.evaluation import MANIFEST
 
     check_output_folder(out, overwrite=overwrite, marker=MANIFEST)
     classifier = principles.train(table, **_settings(context))

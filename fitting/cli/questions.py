@@ -1,4 +1,4 @@
-"""Commands on stored fits: compare, contrast, fitted, criticise, report and model."""
+"""Commands on stored fits: compare, contrast, fitted, criticise and model."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,11 +13,12 @@ app = typer.Typer()
 
 Task = Annotated[str | None, Option(help="By default, the last task that is not for calibration.")]
 By = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="A condition, the option or a part of the utterance. Repeatable.")
+    list[str] | None,
+    Option(metavar="COLUMN", help="Any column that the study names, or a part of the utterance. Repeatable."),
 ]
 
 
-def _load(folder: Path, *, trust_model: bool = False) -> "fitting.Fit":
+def load(folder: Path, *, trust_model: bool = False) -> "fitting.Fit":
     fit = fitting.Fit.load(folder, trust_model=trust_model)
     if not fit.trusted:
         typer.echo(f"{folder}: {fit.headline}", err=True)
@@ -25,8 +26,9 @@ def _load(folder: Path, *, trust_model: bool = False) -> "fitting.Fit":
 
 
 def _groupings(fit: "fitting.Fit") -> list[str]:
-    columns = [column for task in fit.tasks.values() for column in task.long()]
-    return [*columns, *fit.run["study"].get("utterance_parts", [])]
+    from fitting.analysis.checks import groupings
+
+    return [column for task in fit.tasks for column in groupings(fit, task)]
 
 
 @app.command()
@@ -45,30 +47,38 @@ def compare(
     fits = named_fits(folders, trust_model=trust_model)
     output = Output(out, overwrite, [file for fit in fits.values() for file in fit.inputs]).check()
     table = fitting.compare(fits)
-    output.show(table if folds is None else table.merge(fitting.cross_validate(fits, folds), on="model"))
+    if folds is not None:
+        scores = fitting.cross_validate(fits, folds).set_index("model")
+        table = table.assign(**{name: table["model"].map(column) for name, column in scores.items()})
+    output.show(table)
 
 
 @app.command()
 def contrast(
     folder: FitFolder,
     first: Annotated[
-        str | None, Argument(help="Such as 'phi[social]'. Leave out for every pair of conditions.")
+        str | None, Argument(help="Such as 'alpha * (1 - phi[social])'. Leave out for every pair of conditions.")
     ] = None,
-    second: Annotated[str | None, Argument()] = None,
+    second: Annotated[str | None, Argument(help="Another, to subtract.")] = None,
     out: OutTable = None,
     overwrite: Replace = False,
 ) -> None:
-    """Differences between parameters, with intervals and probabilities of direction."""
-    fit = _load(folder)
+    """Any arithmetic on parameters, with its interval and probability of direction."""
+    fit = load(folder)
     Output(out, overwrite, fit.inputs).check().show(fitting.contrast(fit, first, second))
 
 
 @app.command()
 def fitted(
-    folder: FitFolder, task: Task = None, by: By = None, out: OutTable = None, overwrite: Replace = False
+    folder: FitFolder,
+    task: Task = None,
+    by: By = None,
+    out: OutTable = None,
+    overwrite: Replace = False,
+    trust_model: TrustModel = False,
 ) -> None:
     """Observed means beside the model's, by any conditions or parts of the utterance."""
-    fit = _load(folder)
+    fit = load(folder, trust_model=trust_model)
     Output(out, overwrite, fit.inputs, _groupings(fit)).check().show(fitting.fitted(fit, task, by))
 
 
@@ -84,29 +94,11 @@ def criticise(
     trust_model: TrustModel = False,
 ) -> None:
     """A predictive check, worst cells first, and notices of weakly informed parameters."""
-    fit = _load(folder, trust_model=trust_model)
+    fit = load(folder, trust_model=trust_model)
     output = Output(out, overwrite, fit.inputs, _groupings(fit)).check()
     output.show(fitting.sensitivity(fit) if sensitivity else fitting.predictive_check(fit, task, by, prior=prior))
     for notice in fitting.notices(fit):
         print(f"\n{notice}")
-
-
-@app.command()
-def report(
-    folder: FitFolder,
-    export: Annotated[
-        Path | None, Option(metavar="DIR", help="Instead, save its figures and LaTeX tables here.")
-    ] = None,
-    figure_format: Annotated[str, Option("--format", help="Of exported figures: pdf, svg or png.")] = "pdf",
-    overwrite: Replace = False,
-) -> None:
-    """Write a stored fit's report.html."""
-    fit = _load(folder)
-    if export is None:
-        fit.write_report(folder / "report.html", overwrite=overwrite)
-    else:
-        fitting.export(fit, export, figure_format, overwrite=overwrite)
-    print(f"Wrote {export or folder / 'report.html'}.")
 
 
 @app.command()

@@ -18,10 +18,10 @@ from fitting.cli.options import (
     TrustModel,
     Values,
     assignments,
+    levels_at,
     show,
     with_settings,
 )
-from fitting.errors import InputError
 from fitting.files import FIT_MARKER, check_output_folder, save_or_rescue
 from fitting.outputs import PICTURES, TABLES
 
@@ -91,11 +91,7 @@ def predict(
     trust_model: TrustModel = False,
 ) -> None:
     """An agent's predictions, at given parameters or from a fit."""
-    levels: dict[str, list[str]] = {}
-    for column, equals, level in (each.partition("=") for each in at or []):
-        if not equals:
-            raise InputError(f"--at {column}: write COLUMN=LEVEL, such as state=0.")
-        levels.setdefault(column, []).append(level)
+    levels = levels_at(at)
     loaded = fitting.Fit.load(source, trust_model=trust_model) if source.is_dir() else fitting.Study.load(source)
     output = Output(out, overwrite, loaded.inputs).check(suffixes=[*TABLES, *PICTURES])
     table = fitting.predict(loaded, agent, given=given, asks=asks, at=levels, new=new or (), **assignments(values))

@@ -13,7 +13,18 @@ def examples() -> dict[str, str]:
 
 
 def example(name: str, folder: PathLike) -> Path:
-    """Write an example into a new folder, and return its study file."""
+    """Write a working study and its tables, to edit.
+
+    Args:
+        name: One of those that `rsa-jax example` lists.
+        folder: A new or empty one.
+
+    Returns:
+        The study file.
+
+    Examples:
+        >>> path = fitting.example("yoon2020", "my-study")
+    """
     if name not in examples():
         raise InputError(f"no example {name!r}. {suggestion(name, examples())}")
     check_output_folder(folder, overwrite=False, marker="*")

@@ -51,6 +51,14 @@ class Site(NamedTuple):
             log_prior = prior.log_prob(value)
         return value, log_prior.sum(), transform.log_abs_det_jacobian(free, value).sum() + from_ordering
 
+    def unconstrained(self, value: Array) -> Array:
+        """The inverse of `constrained`."""
+        free = self._transform(self.prior.distribution().support).inv(value)
+        rows = free.reshape(math.prod(self.batch_shape), -1)
+        for places in map(np.array, self.ordered):
+            rows = rows.at[places[1:], 0].set(jnp.log(jnp.abs(jnp.diff(rows[places, 0]))))
+        return rows.reshape(self.free_shape)
+
     def sorted(self, drawn: Array) -> Array:
         """From the prior without the order, to the prior with it."""
         rows = jnp.asarray(drawn).reshape(math.prod(self.batch_shape), -1)
@@ -93,3 +101,7 @@ class Variable(NamedTuple):
         if self.is_effect:
             coordinates = coordinates.reshape(-1, self.shape[0]).T
         return coordinates.reshape(self.site.free_shape)
+
+    def coordinates(self, free: Array) -> Array:
+        """The inverse of `free`."""
+        return (free.reshape(self.shape[0], -1).T if self.is_effect else free).ravel()

@@ -30,6 +30,13 @@ class Pointwise(NamedTuple):
     distributions: list[np.ndarray]  # at fewer draws still [sample, cell, term]
 
 
+class Foreign(NamedTuple):
+    """Of draws that another sampler made."""
+
+    sampler: str
+    share_missed: float  # of the engine's own draws, which lie beyond them
+
+
 class Inference(NamedTuple):
     name: str
     compact: bool  # for a batch, whose results are many
@@ -38,11 +45,13 @@ class Inference(NamedTuple):
     main: Sampled
     prior: Sampled  # given the calibration tasks alone
     evidence: Evidence  # of the main tasks, given the calibration tasks
+    whole_evidence: Evidence  # of all the tasks
     pointwise: Pointwise
     phi_nodes: int | None
     quadrature_error: float
     notices: list[str]
     seconds: dict[str, float]
+    foreign: Foreign | None = None
 
     @property
     def problems(self) -> set[Problem]:

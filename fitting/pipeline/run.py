@@ -82,7 +82,7 @@ async def calibration_of(study: Study, settings: Settings, runner: Runner) -> Sa
     """The prior, given the study's calibration tasks."""
     with _job(study, settings, runner, "", Progress(), compact=False) as job:
         prior_study, prior, _ = await _calibrated(job, study, study.pooled() if study.has_effects else study)
-        return await _sampled(prior_study, prior.posterior, prior.target)
+        return await pooled_and_derived(prior_study, prior.posterior, prior.target)
 
 
 @contextmanager
@@ -121,7 +121,7 @@ async def _infer(study: Study, job: _Job) -> Inference:
     evidence = main.evidence
     if len({task.is_calibration for task in study.tasks.values()}) == 2:
         evidence = Evidence(evidence.log - prior.evidence.log, float(np.hypot(evidence.se, prior.evidence.se)))
-    sampled = await _sampled(study, small_enough(study, main.posterior, job.settings), main.target)
+    sampled = await pooled_and_derived(study, small_enough(study, main.posterior, job.settings), main.target)
     positions = sampled.pooling([each.draws.position for each in sampled.posterior.regions])
     calibrated = prior.posterior.thinned(COMPACT_PRIOR_THINNING) if job.compact else prior.posterior
     return Inference(
@@ -130,8 +130,9 @@ async def _infer(study: Study, job: _Job) -> Inference:
         settings=job.settings,
         device=job.runner.device,
         main=_lightened(sampled) if job.compact else sampled,
-        prior=_lightened(await _sampled(prior_study, calibrated, prior.target)),
+        prior=_lightened(await pooled_and_derived(prior_study, calibrated, prior.target)),
         evidence=evidence,
+        whole_evidence=main.evidence,
         pointwise=await pointwise(study, main.target, positions, compact=job.compact),
         phi_nodes=main.target.data.phi_nodes,
         quadrature_error=main.quadrature_error,
@@ -244,7 +245,7 @@ def _lightened(sampled: Sampled) -> Sampled:
     return sampled._replace(posterior=sampled.posterior._replace(regions=regions))
 
 
-async def _sampled(study: Study, posterior: Posterior, target: Target) -> Sampled:
+async def pooled_and_derived(study: Study, posterior: Posterior, target: Target) -> Sampled:
     rng = target.rng("pooling")
     by_mode = [pooling([posterior.regions[at] for at in mode.regions], rng) for mode in posterior.modes]
     derived = [await _derived(study, target, region.draws) for region in posterior.regions]

@@ -1,6 +1,6 @@
 """Leave-participants-out cross-validation."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from fitting.inference.target import Target
 from fitting.models.density import Description
 from fitting.pipeline import Inference, infer, quadrature
 from fitting.pipeline.classes import summed
+from fitting.settings import Keywords
 from fitting.single import as_settings
 from fitting.study import Study
 from fitting.study.people import refuse_id_at_two_sites
@@ -79,8 +80,21 @@ def _scores(described: Description, whole: Study, people: dict[str, np.ndarray],
     return total
 
 
-def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **settings: Any) -> pd.DataFrame:
-    """Refit each model without each fold of people, and score it on them. Differences are against the best."""
+def cross_validate(fits: Fits, folds: int = 5, *, progress: bool = True, **settings: Unpack[Keywords]) -> pd.DataFrame:
+    """Refit each model without each fold of people, and score it on them.
+
+    Args:
+        fits: Fits or their folders, in a list or by name.
+        folds: Into which people are dealt.
+        progress: Whether to show progress.
+        **settings: Any of the fields of `Settings`.
+
+    Returns:
+        `elpd_cv`, and its differences from the best.
+
+    Examples:
+        >>> table = fitting.cross_validate({"two goals": fit, "one": rival_fit}, folds=2)
+    """
     chosen, studies = as_settings(settings), {name: fit.study for name, fit in named_fits(fits).items()}
     people = {name: _people(study) for name, study in studies.items()}
     everyone = {tuple(np.unique(np.concatenate(list(each.values())))) for each in people.values()}

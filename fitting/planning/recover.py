@@ -1,52 +1,69 @@
 """Parameter recovery and power: fits to many simulated data sets."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
+from fitting.analysis.compare import evidence_to_compare
 from fitting.analysis.contrasts import contrast as difference
-from fitting.analysis.contrasts import element_draws, find_element
+from fitting.analysis.contrasts import element_draws
 from fitting.analysis.draws import Values
 from fitting.batch.engine import Work, run_many
 from fitting.errors import InputError
+from fitting.expressions import Expression
 from fitting.inference.runner import Runner, together
 from fitting.pipeline import Inference, infer
 from fitting.planning.simulate import Simulation, Simulator
-from fitting.results import Fit
-from fitting.results.assemble import as_fit
-from fitting.results.tidy import element_names
-from fitting.settings import Settings
-from fitting.single import as_settings
+from fitting.results import StoredFit
+from fitting.settings import Keywords, Settings
+from fitting.single import as_fit, as_settings
 from fitting.study import Study
+from fitting.study.quantities import element_names, quantities
 
 PLANNING_ESS = 400
 MAX_DATASETS = 100_000
 MIN_BAYES_FACTOR = 3
 
 
-def _settings(study: Study, datasets: int, settings: dict[str, Any]) -> Settings:
+def _settings(study: Study, datasets: int, settings: Keywords) -> Settings:
     study.require_fittable()
     if not 1 <= datasets <= MAX_DATASETS:
         raise InputError(f"datasets is {datasets}, and should be from 1 to {MAX_DATASETS:,}.")
-    return as_settings(settings | {"target_ess": settings.get("target_ess") or PLANNING_ESS})
+    return as_settings({**settings, "target_ess": settings.get("target_ess") or PLANNING_ESS})
 
 
 def recover(
     study: Study,
     values: Mapping[str, Any] | None = None,
     *,
-    posterior: Fit | None = None,
+    posterior: StoredFit | None = None,
     size: int | None = None,
     datasets: int = 50,
     calibrated: bool = True,
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """Each population parameter's truth beside its estimate, for each data set. Failed fits stay, with `trusted` false.
+    """Fit simulated data sets, to see how well the true values come back.
 
-    `quantile` is the share of the posterior below the truth.
+    Args:
+        study: The study.
+        values: True values, by parameter. The rest are drawn anew for each data set.
+        posterior: A fit to draw the other values from, in place of the prior.
+        size: Each main task's participants or, if it has no such column, trials a cell.
+        datasets: How many to simulate.
+        calibrated: Whether the prior is given the calibration tasks.
+        progress: Whether to show progress.
+        **settings: Any of the fields of `Settings`.
+
+    Returns:
+        Each population parameter's truth beside its estimate, for each data set. `quantile` is the share of the
+            posterior below the truth. Failed fits stay, with `trusted` false.
+
+    Examples:
+        >>> recovered = fitting.recover(study, size=40, datasets=3)
     """
     chosen = _settings(study, datasets, settings)
     simulator = Simulator.of(study, values, posterior, size, chosen.seed, calibrated=calibrated)
@@ -71,7 +88,14 @@ def recover(
 
 
 def recovery_summary(table: pd.DataFrame) -> pd.DataFrame:
-    """By parameter: how often intervals cover the truth, their mean width, and the error of the median."""
+    """By parameter: how often intervals cover the truth, their mean width, and the error of the median.
+
+    Args:
+        table: From `recover`.
+
+    Examples:
+        >>> coverage = fitting.recovery_summary(recovered)
+    """
     rows = table.assign(
         width=table["upper"] - table["lower"], error=table["median"] - table["truth"], failed=~table["trusted"]
     )
@@ -89,29 +113,48 @@ def power(
     sizes: Sequence[int],
     values: Mapping[str, Any] | None = None,
     *,
-    contrast: Sequence[str] | None = None,
+    contrast: str | Sequence[str] | None = None,
     against: Sequence[str] | None = None,
-    posterior: Fit | None = None,
+    posterior: StoredFit | None = None,
     datasets: int = 100,
     calibrated: bool = True,
     progress: bool = True,
-    **settings: Any,
+    **settings: Unpack[Keywords],
 ) -> pd.DataFrame:
-    """By size, the chance that a `contrast`'s interval excludes 0, or that the study beats its variants `against`.
+    """By sample size, the chance of finding an effect. A fit that fails its checks counts as a miss.
 
-    It beats them with a Bayes factor of 3 over each. A fit that fails its checks counts as a miss.
+    Args:
+        study: The study.
+        sizes: Each is as `size` in `simulate`.
+        values: True values, by parameter. The rest are drawn anew for each data set.
+        contrast: An expression, or two to subtract, whose interval must exclude 0. By default, each of the study's
+            [derived] quantities.
+        against: Instead, variants over each of which the study must have a Bayes factor of 3.
+        posterior: A fit to draw the other values from, in place of the prior.
+        datasets: How many to simulate.
+        calibrated: Whether the prior is given the calibration tasks.
+        progress: Whether to show progress.
+        **settings: Any of the fields of `Settings`.
+
+    Examples:
+        >>> table = fitting.power(study, [20, 40], contrast="phi[stranger] - phi[friend]", datasets=2)
     """
     chosen = _settings(study, datasets, settings)
-    if bool(contrast) == bool(against) or (contrast and len(contrast) != 2) or not sizes:
-        raise InputError("power needs sizes, and either two parameters to contrast or variants to compare against.")
+    contrast = [contrast] if isinstance(contrast, str) else list(contrast or [])
+    named = [] if contrast or against else list(study.spec.derived)
+    if not sizes or len(contrast) > 2 or bool(contrast or named) == bool(against):
+        raise InputError(
+            "power needs sizes, and either a contrast, [derived] quantities or variants to compare against."
+        )
+    tests = [contrast] if contrast else [[name] for name in named]
     for name in against or []:
         study.named_variant(name)
     designs = {size: Simulator.of(study, values, posterior, size, chosen.seed, calibrated=calibrated) for size in sizes}
     example = designs[sizes[0]].data_set(0)
     for name in against or []:
         _refuse_other_trials(example.study, name)
-    for name in contrast or []:
-        find_element(name, element_names(example.truth.rename(columns={"truth": "mean"})))
+    for text in itertools.chain(*tests):
+        Expression.parse(text, [*element_names(example.study), *quantities(example.study)])
 
     async def fit_all(runner: Runner, job: tuple[int, int]) -> list[Inference]:
         simulation = designs[job[0]].data_set([chosen.seed, *job])
@@ -120,27 +163,30 @@ def power(
             infer(each, chosen, runner, f"{job} {name}", compact=True) for name, each in studies.items()
         )
 
-    def judge(_: tuple[int, int], inferences: list[Inference]) -> tuple[bool, bool]:
+    def judge(_: tuple[int, int], inferences: list[Inference]) -> list[bool]:
+        """Whether every fit passed its checks, and then whether each test found the effect."""
         true, *others = map(as_fit, inferences)
-        if contrast:
-            interval = difference(true, *contrast).iloc[0]
-            found = interval["lower"] > 0 or interval["upper"] < 0
-        else:
-            found = all(true.log_evidence - other.log_evidence > np.log(MIN_BAYES_FACTOR) for other in others)
-        trusted = all(each.trusted for each in (true, *others))
-        return bool(found and trusted), not trusted
+        intervals = [difference(true, *test).iloc[0] for test in tests]
+        found = [bool(each["lower"] > 0 or each["upper"] < 0) for each in intervals]
+        if against:
+            evidence = evidence_to_compare([true, *others])
+            found = [all(true.run[evidence] - other.run[evidence] > np.log(MIN_BAYES_FACTOR) for other in others)]
+        return [all(each.trusted for each in (true, *others)), *found]
 
     jobs = [(size, dataset) for size in designs for dataset in range(datasets)]
-    found, failed = (
-        np.array(run_many(Work(fit_all, judge), jobs, chosen, progress))
-        .reshape(len(designs), datasets, 2)
-        .transpose(2, 0, 1)
-    )
+    outcomes = np.array(run_many(Work(fit_all, judge), jobs, chosen, progress)).reshape(len(designs), datasets, -1)
+    trusted, found = outcomes[..., :1], outcomes[..., 1:]
+    hits = (found & trusted).sum(1).ravel()
+    table = pd.DataFrame({"size": np.repeat(list(designs), found.shape[-1])})
+    if named:
+        table["quantity"] = named * len(designs)
     # Two imagined hits and two misses (Agresti and Coull) keep the error above 0 when every data set agrees.
-    adjusted = (found.sum(1) + 2) / (datasets + 4)
-    errors = np.sqrt(adjusted * (1 - adjusted) / (datasets + 4))
-    return pd.DataFrame(
-        {"size": list(designs), "power": found.mean(1), "se": errors, "datasets": datasets, "failed": failed.sum(1)}
+    adjusted = (hits + 2) / (datasets + 4)
+    return table.assign(
+        power=hits / datasets,
+        se=np.sqrt(adjusted * (1 - adjusted) / (datasets + 4)),
+        datasets=datasets,
+        failed=np.repeat((~trusted).sum(1), found.shape[-1]),
     )
 
 

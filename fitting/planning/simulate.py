@@ -12,7 +12,7 @@ from fitting.errors import InputError
 from fitting.files import PathLike, csv_text
 from fitting.planning.calibration import calibrated_draws
 from fitting.planning.design import as_table, design_of, personal_variables, refuse_past_limit
-from fitting.results import Fit
+from fitting.results import StoredFit
 from fitting.results.variables import element_index
 from fitting.spec import parameter_name
 from fitting.study import Study
@@ -20,6 +20,7 @@ from fitting.study.encode import slider_ends
 from fitting.study.export import save_study, trial_frame
 from fitting.study.rules import trial_counts
 from fitting.tables import Table
+from fitting.tables.labels import with_numbers
 
 
 class Simulation(NamedTuple):
@@ -37,7 +38,8 @@ class Simulation(NamedTuple):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: trial_frame(self.study, name) for name in self.study.tasks}
+        frames = {name: trial_frame(self.study, name) for name in self.study.tasks}
+        return {name: with_numbers(frame, frame.columns) for name, frame in frames.items()}
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """The tables, a study.toml that reads them, and truth.csv."""
@@ -48,15 +50,26 @@ def simulate(
     study: Study,
     values: Mapping[str, Any] | None = None,
     *,
-    posterior: Fit | None = None,
+    posterior: StoredFit | None = None,
     size: int | None = None,
     seed: int | list[int] = 0,
     calibrated: bool = True,
 ) -> Simulation:
-    """One data set. Parameters come from `values`, else from one draw of `posterior`, else from the prior.
+    """One synthetic data set in the study's design.
 
-    The prior is given the study's calibration tasks, unless not `calibrated`.
-    `size` is each main task's number of participants or, if it has no such column, of trials a cell.
+    Args:
+        study: The study.
+        values: True values, by parameter. The rest are drawn.
+        posterior: A fit to draw the other values from, in place of the prior.
+        size: Each main task's participants or, if it has no such column, trials a cell.
+        seed: For the random numbers.
+        calibrated: Whether the prior is given the calibration tasks.
+
+    Returns:
+        Its `study`, `tables` and `truth`. `save(folder)` writes them.
+
+    Examples:
+        >>> simulation = fitting.simulate(study, {"alpha": 3}, size=40)
     """
     return Simulator.of(study, values, posterior, size, seed, calibrated=calibrated).data_set(seed)
 
@@ -67,7 +80,7 @@ class Simulator(NamedTuple):
     design: Study
     labelled: Study  # whose levels `values` and `posterior` name
     values: Mapping[str, Any]
-    posterior: Fit | None
+    posterior: StoredFit | None
     measured: Values  # draws of what the calibration tasks measure
     personal: set[str]  # variables that are drawn from the prior, whatever is known of the real people
 
@@ -76,7 +89,7 @@ class Simulator(NamedTuple):
         cls,
         study: Study,
         values: Mapping[str, Any] | None,
-        posterior: Fit | None,
+        posterior: StoredFit | None,
         size: int | None,
         seed: Any,
         *,

@@ -6,7 +6,8 @@ import numpy as np
 
 from fitting.errors import InputError
 from fitting.principles.classifier import Classifier
-from fitting.principles.evaluation import Evaluation, score_splits
+from fitting.principles.evaluation import Evaluation
+from fitting.principles.held_out import score_splits
 from fitting.principles.people import compare, read_rankings
 from fitting.principles.splits import repeated_splits
 from fitting.principles.training import Settings, Trainer

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from fitting.errors import InputError
 from fitting.files import PathLike, check_output_folder, new_folder
 from fitting.principles.checkpoints import PICTURE_FAMILIES, TEXT_FAMILIES, WEIGHTS, file_hash
 from fitting.principles.embedding import Embedder, PictureEmbedder, TextEmbedder
+from fitting.principles.evaluation import FILES, MANIFEST, Evaluation
 from fitting.principles.featuring import Featurer, Head, Tops, logits
 from fitting.principles.models import model_named
 from fitting.principles.scoring import TOP, ranking
@@ -27,11 +28,8 @@ from rsa_jax.principles.ensemble import Ensemble
 from rsa_jax.principles.network import PaperNetwork
 from rsa_jax.principles.transformer import Layer, weights_of
 
-if TYPE_CHECKING:
-    from fitting.principles.evaluation import Evaluation
-
 FORMAT_VERSION = 1
-MANIFEST, TENSORS = "classifier.json", "classifier.safetensors"
+TENSORS = "classifier.safetensors"
 STORIES_AT_ONCE = 1024
 
 
@@ -60,7 +58,7 @@ class Classifier:
     featurer: Featurer = field(repr=False)
     head: Head = field(repr=False)
     tops: Tops = field(repr=False)
-    evaluation: "Evaluation | None" = field(default=None, repr=False)  # from `train`, unless it made no splits
+    evaluation: Evaluation | None = field(default=None, repr=False)  # from `train`, unless it made no splits
 
     def probabilities(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
         return softmax(logits(self.head, features), axis=1)
@@ -81,8 +79,6 @@ class Classifier:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the weights, the JSON that describes them, and the evaluation if there is one."""
-        from fitting.principles.evaluation import FILES
-
         weights, encoders = weights_of(self.head, "head"), {}
         for kind, embedder in self.featurer.embedders.items():
             source, top = embedder.checkpoint, self.tops.get(kind, [])

@@ -1,7 +1,5 @@
 """An evaluation as one HTML page."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,23 +7,22 @@ from matplotlib.figure import Figure
 from fitting.pages import plot_style, render_page
 from fitting.tables.table import natural_order
 
-if TYPE_CHECKING:
-    from fitting.principles.evaluation import Evaluation
-
 MOST_NUMBERED_CLASSES = 20
 
 
-def report_page(evaluation: "Evaluation") -> str:
+def report_page(about: dict[str, str], notes: list[str], tables: dict[str, pd.DataFrame]) -> str:
     with plot_style():
         return render_page(
             "principles.html",
             title="Principle classifier: held-out scores",
-            evaluation=evaluation,
-            overall=_wide(evaluation.scores.query("over != 'class'")),
-            by_class=_wide(evaluation.scores.query("over == 'class'")),
-            people=None if evaluation.people is None else _wide(evaluation.people),
-            confusion=_confusion(evaluation.confusion),
-            calibration=_calibration(evaluation.calibration),
+            about=about,
+            notes=notes,
+            splits=tables["splits"],
+            overall=_wide(tables["scores"].query("over != 'class'")),
+            by_class=_wide(tables["scores"].query("over == 'class'")),
+            people=_wide(tables["people"]) if "people" in tables else None,
+            confusion=_confusion(tables["confusion"]),
+            calibration=_calibration(tables["calibration"]),
         )
 
 

@@ -1,5 +1,5 @@
 """A finished fit: what it holds, how it is judged, and how it is stored."""
 
-from fitting.results.fit import Fit
+from fitting.results.stored_fit import StoredFit
 
-__all__ = ["Fit"]
+__all__ = ["StoredFit"]

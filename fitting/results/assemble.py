@@ -9,20 +9,15 @@ import numpy as np
 from fitting.inference.posterior import Pooling, SampledRegion
 from fitting.pipeline import Inference
 from fitting.results.cells import task_groups
-from fitting.results.fit import Fit
 from fitting.results.frames import encode_frame, netcdf_name
-from fitting.results.netcdf import Array, Group, as_tree, coordinates
+from fitting.results.netcdf import Array, Group, coordinates
 from fitting.results.record import record
 from fitting.results.result import FORMAT_VERSION, Result
 from fitting.results.variables import Labelled, labels_of, summarise, variables_of
 from fitting.study import Study
-from fitting.study.export import self_contained
+from fitting.study.export import self_contained, with_design
 
 type Variables = dict[str, Labelled]
-
-
-def as_fit(inference: Inference) -> Fit:
-    return Fit(as_tree(assemble(inference).groups), inference.main.study)
 
 
 def assemble(inference: Inference, **recorded: Any) -> Result:
@@ -40,6 +35,7 @@ def assemble(inference: Inference, **recorded: Any) -> Result:
     precision = np.float32 if inference.compact else np.float64
     stored = [_rounded(own, precision) | more for own, more in zip(variables, stats, strict=True)]
     document, tables = self_contained(study)
+    tables |= {name: with_design(study, name, tables[name]) for name in study.tasks}
     run = record(inference, summary) | recorded
     groups = {
         "/": Group({}, {"format_version": FORMAT_VERSION, "run": json.dumps(run)}),

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from fitting.tables.labels import THOUSANDS, label_key
-
-if TYPE_CHECKING:
-    from fitting.results.fit import Fit
 
 _MATCHED_TO_LABELS = ("state", "utterance", "judgment")
 _EQUALS = re.compile(r"equals = .*(?=: dropped)")
@@ -21,7 +19,18 @@ def migrated_run(run: dict[str, Any]) -> dict[str, Any]:
         run = run | {"search": None, "regions": run["modes"]}
     if run["format_version"] < 3:
         run = run | {"inputs": [], "model_file": None}
+    if run["format_version"] < 5:
+        run = run | {"sampler": "rsa-jax"} | _evidence_of_all(run)
     return run
+
+
+def _evidence_of_all(run: dict[str, Any]) -> dict[str, float | None]:
+    """It is the regions' total mass, except in float32, where masses were counted from a peak."""
+    logs, errors = np.array([(each["log_mass"], each["log_mass_se"]) for each in run["regions"]], float).T
+    total = np.logaddexp.reduce(logs)
+    figures = {"log_evidence_of_all": total, "log_evidence_of_all_se": np.linalg.norm(np.exp(logs - total) * errors)}
+    known = run["settings"]["precision"] != "float32"
+    return {name: float(value) if known and np.isfinite(value) else None for name, value in figures.items()}
 
 
 def shareable_description(run: dict[str, Any], task: str) -> list[str]:
@@ -35,11 +44,12 @@ def stores_as_shown(attributes: Mapping[Any, Any]) -> bool:
     return attributes["format_version"] >= 4
 
 
-def total_log_likelihood(fit: "Fit") -> np.ndarray:
+def total_log_likelihood(tree: xr.DataTree) -> np.ndarray:
     """[chain, draw]. Earlier formats did not store it, and had no latent classes."""
-    if fit.run["format_version"] >= 4:
-        return fit.tree["likelihood/log_likelihood"].to_numpy()
-    return np.sum([task.log_likelihood @ task.counts for task in fit.tasks.values()], 0)
+    if tree.attrs["format_version"] >= 4:
+        return tree["likelihood/log_likelihood"].to_numpy()
+    tasks = [group for name, group in tree.children.items() if name.startswith("task_")]
+    return np.sum([task["trial_log_likelihood"].to_numpy() @ task["count"].to_numpy() for task in tasks], 0)
 
 
 def migrated_study(

@@ -49,6 +49,9 @@ def record(inference: Inference, summary: pd.DataFrame) -> dict[str, Any]:
         "min_ess_bulk": _finite(population["ess_bulk"].min()),
         "log_evidence": _finite(inference.evidence.log),
         "log_evidence_se": _finite(inference.evidence.se),
+        "log_evidence_of_all": _finite(inference.whole_evidence.log),
+        "log_evidence_of_all_se": _finite(inference.whole_evidence.se),
+        "sampler": inference.foreign.sampler if inference.foreign else "rsa-jax",
         "timings": inference.seconds,
         "verdict": judge(inference, summary),
     }
@@ -101,7 +104,7 @@ def _chains(regions: list[SampledRegion]) -> dict[str, Any]:
         "max_r_hat": _finite(diagnostics.largest_r_hat),
         "min_ess_bulk": diagnostics.least_bulk,
         "divergences": int(sum(each.draws.statistics.diverging.sum() for each in regions)),
-        "step_size": min(each.step_size for each in regions),
+        "step_size": _finite(min(each.step_size for each in regions)),
         "steps_a_draw": float(np.hstack([each.draws.statistics.gradients for each in regions]).mean()),
     }
 

@@ -8,7 +8,7 @@ import pandas as pd
 from fitting.files import FIT_MARKER, PathLike, csv_text, new_folder
 from fitting.results.netcdf import Group, file_bytes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 FILES = ("posterior.nc", "summary.csv", FIT_MARKER, "report.html")
 
 

@@ -1,8 +1,8 @@
 """One task of a stored fit: its counts beside the model's predictions."""
 
+import copy
 import json
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from scipy.special import softmax
 
 from fitting.models.responses import RESPONSES, Categorical
 from fitting.results.frames import decode_frame
+
+_NUMBERS_OF_FINER_CELLS, _LEAST_SAMPLES = 20_000_000, 200
 
 
 class StoredTask:
@@ -29,9 +31,26 @@ class StoredTask:
         self.log_likelihood = stored["trial_log_likelihood"].to_numpy()  # [chain, draw, observation]
         self.distribution = stored["distribution"].to_numpy()  # [sample, cell, term]
 
-    @cached_property
+    @property
     def cell_trials(self) -> np.ndarray:
         return np.bincount(self.cell, self.counts, len(self.cells))
+
+    def subdivided(self, columns: pd.DataFrame, observation: np.ndarray, counts: np.ndarray) -> StoredTask:
+        """With a cell for each combination of its own and `columns`. The arguments have an entry for each row."""
+        cell = _numbered(columns.assign(**{"": self.cell[observation]}), ["", *columns], sort=True)
+        first = np.unique(cell, return_index=True)[1]
+        parent = self.cell[observation[first]]
+        (finer_cell, kept), place = np.unique([cell, observation], axis=1, return_inverse=True)
+        samples = max(_LEAST_SAMPLES, _NUMBERS_OF_FINER_CELLS // (len(first) * self.distribution.shape[-1]))
+
+        finer = copy.copy(self)
+        parts = self.cells.iloc[parent], columns.iloc[first]
+        finer.cells = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
+        finer.options = self.options[parent]
+        finer.cell, finer.responses, finer.counts = finer_cell, self.responses[kept], np.bincount(place, counts)
+        finer.distribution = self.distribution[:: max(1, len(self.distribution) // samples), parent]
+        del finer.log_likelihood
+        return finer
 
     def long(self) -> pd.DataFrame:
         """A row for each cell and option, in the order of a flattened [cell, option] array."""
@@ -74,5 +93,5 @@ class StoredTask:
         return groups, csr_array((1 / condition_trials[condition[kept]], (kept, group)), shape=(len(rows), len(groups)))
 
 
-def _numbered(rows: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
-    return rows.groupby(list(columns), sort=False).ngroup().to_numpy() if columns else np.zeros(len(rows), int)
+def _numbered(rows: pd.DataFrame, columns: Sequence[str], *, sort: bool = False) -> np.ndarray:
+    return rows.groupby(list(columns), sort=sort).ngroup().to_numpy() if columns else np.zeros(len(rows), int)

@@ -15,6 +15,7 @@ from fitting.results.tidy import estimates
 from fitting.study import Study
 from fitting.study.derived import Derived
 from fitting.study.layout import Layout
+from fitting.study.quantities import quantities
 
 
 class Labelled(NamedTuple):
@@ -25,15 +26,22 @@ class Labelled(NamedTuple):
 def variables_of(sampled: Sampled) -> list[dict[str, Labelled]]:
     """For each region: the population's values, and then those that follow from a draw."""
     study, found = sampled.study, []
-    dims = Derived.of(study).dims
+    dims, named = Derived.of(study).dims, quantities(study)
     for region, derived in zip(sampled.posterior.regions, sampled.derived, strict=True):
         variables, start = {}, 0
         for variable in (each for each in study.model.variables if not each.is_effect):
             size = math.prod(variable.shape)
             values = region.values[..., start : start + size].reshape(*region.values.shape[:2], *variable.shape)
             variables[variable.name], start = Labelled(study.layout.dims[variable.name], values), start + size
-        found.append(variables | {name: Labelled(dims[name], values) for name, values in derived.items()})
+        variables |= {name: Labelled(dims[name], values) for name, values in derived.items()}
+        for name, expression in named.items():
+            variables[name] = Labelled((), expression(_flat(variables)))
+        found.append(variables)
     return found
+
+
+def _flat(variables: Mapping[str, Labelled]) -> np.ndarray:
+    return np.concatenate([each.values.reshape(*each.values.shape[:2], -1) for each in variables.values()], -1)
 
 
 def labels_of(layout: Layout, dim: str) -> list[Any]:
@@ -67,16 +75,12 @@ def summarise(
     interval: float,
 ) -> pd.DataFrame:
     """Estimates from the pooled draws; diagnostics from each region's own chains."""
-
-    def flat(variables: Mapping[str, Labelled]) -> np.ndarray:
-        return np.concatenate([each.values.reshape(*each.values.shape[:2], -1) for each in variables.values()], -1)
-
-    draws, several = flat(pooled), len(by_region) > 1
+    draws, several = _flat(pooled), len(by_region) > 1
     columns = estimates(draws.reshape(-1, draws.shape[-1]), interval)
     regions = {at: region for at, region in enumerate(posterior.regions) if region.weight >= MATTERS}
     diagnostics, error = {}, np.zeros(draws.shape[-1])
     for at, region in regions.items():
-        values, found = flat(by_region[at]) if several else draws, region.diagnostics
+        values, found = _flat(by_region[at]) if several else draws, region.diagnostics
         if (diagnosed := region.values.shape[-1]) < values.shape[-1]:  # the rest are derived
             found = Diagnostics(*np.hstack([found, diagnose(_untied(values[..., diagnosed:]))]))
         from_weight = (region.mass.se * (values.mean((0, 1)) - columns["mean"])) ** 2 if len(regions) > 1 else 0

@@ -17,6 +17,7 @@ MAX_INDIVIDUAL_R_HAT = 1.05  # looser, since some of hundreds of effects pass 1.
 MAX_CALIBRATION_R_HAT = 1.1  # looser, since its chains are few and short
 MAX_SATURATED_SHARE = 0.1  # fewer cost little
 MAX_EVIDENCE_ERROR = 0.25  # in nats. Two such errors can move a Bayes factor twofold
+MAX_SHARE_MISSED = 0.03  # by another sampler. Converged chains leave about a tenth of this beyond their range
 PILED_WITHIN_SDS = 1.2  # a half-normal's median is 1.12 sds from its bound, and a uniform's 1.73
 
 
@@ -41,6 +42,13 @@ def _problems(inference: Inference, summary: pd.DataFrame, names: np.ndarray) ->
             "or miss part of the posterior. Raise `max_seconds`."
         ]
     more = "Leave `draws` unset" if inference.settings.draws else "Raise `max_draws`"
+    if foreign := inference.foreign:
+        more = "Run longer chains"
+        if foreign.share_missed > MAX_SHARE_MISSED:
+            found.append(
+                f"The chains missed about {foreign.share_missed:.0%} of the posterior, which a search for modes found. "
+                "Start them elsewhere, or use `fit`."
+            )
     if Problem.R_HAT in failed:
         name, r_hat, limit = _most_disputed(posterior, target_ess, names)
         found.append(

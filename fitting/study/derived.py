@@ -1,17 +1,14 @@
 """What follows from a draw without being sampled: population means, and each person's own values and class."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 from jax import Array
 
 from fitting.models.classes import CLASS
 from fitting.models.density import Data, Model
+from fitting.study.bound import BoundStudy
 from fitting.study.effects import Effects
-
-if TYPE_CHECKING:
-    from fitting.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Derived:
     per: str | None  # the column whose levels have classes
 
     @classmethod
-    def of(cls, study: "Study") -> Derived:
+    def of(cls, study: BoundStudy) -> Derived:
         layout, classes = study.layout, study.structure.classes
         effects = tuple(
             (each, tuple(len(layout.labels(dim)) for dim in layout.dims[each.name])) for each in layout.varying

@@ -1,7 +1,6 @@
 """A study in words: its model, priors and counts."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,27 +8,26 @@ import pandas as pd
 from fitting.models.sites import Variable
 from fitting.models.views import Centred, CentredSds
 from fitting.spec import as_list
+from fitting.study.bound import BoundStudy
 from fitting.study.lookups import with_keys_listed
 from fitting.study.notices import notices
 from fitting.study.people import count_people
+from fitting.study.quantities import quantities
 from fitting.study.rules import merges
 from fitting.tables import Table
 from fitting.tables.account import counted as amount
 from fitting.tables.labels import match
 
-if TYPE_CHECKING:
-    from fitting.study.study import Study
-
 _COUNT_ROWS = 40
 
 
-def equations(study: "Study") -> list[str]:
+def equations(study: BoundStudy) -> list[str]:
     written = study.structure.family.equations
     reached = {name for task in study.tasks.values() for name in task.reach}
     return [equation for step, equation in written.items() if step in reached or not study.tasks]
 
 
-def priors(study: "Study") -> pd.DataFrame:
+def priors(study: BoundStudy) -> pd.DataFrame:
     layout, rows = study.layout, {}
     for name in (name for name in layout.parameters if name in layout.constants):
         spec, value = study.structure.spec_of(name), layout.constants[name]
@@ -42,7 +40,7 @@ def priors(study: "Study") -> pd.DataFrame:
     )
 
 
-def _prior(study: "Study", variable: Variable) -> str:
+def _prior(study: BoundStudy, variable: Variable) -> str:
     spec = study.structure.spec_of(variable.name)
     notes = [f"{level} fixed at {value}" for level, value in spec.fixed.items()]
     notes += [f"{level} tied to {other}" for level, other in spec.tied.items()]
@@ -53,7 +51,7 @@ def _prior(study: "Study", variable: Variable) -> str:
     return "; ".join([str(variable.site.prior), *notes])
 
 
-def task_lines(study: "Study", name: str) -> list[str]:
+def task_lines(study: BoundStudy, name: str) -> list[str]:
     task, counted, table = study.tasks[name], study.counted[name], study.trials[name]
     given = ", ".join([*task.agent.given, *["the goal"] * task.agent.told]) or "nothing"
     people = f" by {amount(count_people(table), 'person', 'people')}" if count_people(table) else ""
@@ -82,7 +80,7 @@ def rows_of(table: Table) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index([part or table.name for part in account.parts], name="source"))
 
 
-def _private_lines(study: "Study", table: Table, axes: Sequence[str]) -> list[str]:
+def _private_lines(study: BoundStudy, table: Table, axes: Sequence[str]) -> list[str]:
     """These may name people, so results do not keep them."""
     structure, lines = study.structure, []
     for factor in structure.factors.values():
@@ -99,7 +97,7 @@ def _private_lines(study: "Study", table: Table, axes: Sequence[str]) -> list[st
     return lines
 
 
-def _count_table(study: "Study", name: str) -> str:
+def _count_table(study: BoundStudy, name: str) -> str:
     counts = study.counts(name)
     *conditions, response, _ = counts.columns
     if study.tasks[name].response_name not in ("choice", "yes_no", "rating") or counts[response].nunique() > 12:
@@ -111,7 +109,7 @@ def _count_table(study: "Study", name: str) -> str:
     )
 
 
-def describe(study: "Study") -> str:
+def describe(study: BoundStudy) -> str:
     def indented(text: str) -> list[str]:
         return ["  " + line.rstrip() for line in text.splitlines()]
 
@@ -121,6 +119,8 @@ def describe(study: "Study") -> str:
         widths = [rows[column].str.len().max() for column in rows]
         lines += ["", f"Parameters ({study.model.dimension:,} free)"]
         lines += indented("\n".join("  ".join(map(str.ljust, row, widths, strict=True)) for row in rows.to_numpy()))
+    if named := quantities(study):
+        lines += ["", "Derived", *(f"  {name} = {study.spec.derived[name]}" for name in named)]
     for name, table in study.structure.setup.tables.items():
         own = [*_account_lines(table), *_private_lines(study, table, list(study.structure.axes))]
         lines += ["", f"Table {name}", *indented("\n".join(own))]

@@ -12,9 +12,11 @@ import pandas as pd
 from fitting.errors import InputError
 from fitting.files import PathLike, check_output_folder, csv_text, new_folder
 from fitting.spec import StudySpec, TableSpec, without_reading
+from fitting.study.design import design_columns
 from fitting.study.lookups import lookup_rows
 from fitting.study.parse import document_of
 from fitting.study.people import may_identify
+from fitting.study.quantities import quantities
 from fitting.study.rules import withheld
 from fitting.study.study import Study
 from fitting.study.usage import columns_read
@@ -41,6 +43,12 @@ def trial_columns(study: Study, name: str) -> list[str]:
 def trial_frame(study: Study, name: str) -> pd.DataFrame:
     labels = {**study.structure.axes, "judgment": study.tasks[name].spec.scale or []}
     return text_frame(study.trials[name], trial_columns(study, name), labels)
+
+
+def with_design(study: Study, name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """A task's `trial_frame`, with the columns that the model does not read and that trials may be grouped by."""
+    table, columns = design_columns(study, name, study.design - set(map(header_key, frame.columns)))
+    return pd.concat([frame, text_frame(table, columns, {})], axis=1) if columns else frame
 
 
 def lookup_frames(study: Study) -> dict[str, pd.DataFrame]:
@@ -82,7 +90,8 @@ def plain_spec(study: Study, lookups: Iterable[str]) -> StudySpec:
 
 def self_contained(study: Study) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     lookups = lookup_frames(study)
-    document = document_of(replace(plain_spec(study, lookups), variants={}))
+    derived = {name: study.spec.derived[name] for name in quantities(study)}
+    document = document_of(replace(plain_spec(study, lookups), derived=derived, variants={}))
     return document, lookups | {name: trial_frame(study, name) for name in study.tasks}
 
 

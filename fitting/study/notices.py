@@ -1,7 +1,6 @@
 """What a study's author should look at before trusting its fit."""
 
-from typing import TYPE_CHECKING
-
+from fitting.study.bound import BoundStudy
 from fitting.study.factors import numeric_columns
 from fitting.study.people import id_at_two_sites
 from fitting.study.usage import idle_keys
@@ -9,11 +8,8 @@ from fitting.tables import Notice
 from fitting.tables.account import listed
 from fitting.tables.labels import lookalikes
 
-if TYPE_CHECKING:
-    from fitting.study.study import Study
 
-
-def notices(study: "Study", *, every_idle_key: bool = False) -> list[Notice]:
+def notices(study: BoundStudy, *, every_idle_key: bool = False) -> list[Notice]:
     tables = {f"tasks.{name}": table for name, table in study.trials.items()}
     tables |= {f"tables.{name}": table for name, table in study.structure.setup.tables.items()}
     found = [
@@ -28,7 +24,7 @@ def notices(study: "Study", *, every_idle_key: bool = False) -> list[Notice]:
     return found + [Notice(f"No task can inform {name}, so it is left out.") for name in absent if study.tasks]
 
 
-def _lookalikes(study: "Study") -> list[Notice]:
+def _lookalikes(study: BoundStudy) -> list[Notice]:
     numeric, structure = numeric_columns(study.spec), study.structure
     labels = {name: levels for name, levels in study.layout.levels.items() if name not in numeric}
     labels |= {axis: structure.axes[axis] for axis in structure.axes if structure.slots(axis) is not None}

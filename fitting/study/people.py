@@ -42,6 +42,17 @@ def may_identify(table: Table, spec: TableSpec, column: str) -> bool:
     return pairs["value"].is_unique and len(pairs) > 2
 
 
+def is_personal(table: Table, spec: TableSpec, column: str) -> bool:
+    """An id, or an attribute of people with a value that only one of them has. Items and conditions are neither."""
+    if not table.has("participant") or holds_ids(spec, column):
+        return may_identify(table, spec, column)
+    values = table.text(column).array
+    pairs = pd.DataFrame({"value": values.codes, "person": table.text("participant").array.codes}).drop_duplicates()
+    owners = pairs["value"].value_counts()
+    singles_out = (owners == 1).any() if pairs["person"].is_unique else (owners == 1).mean() > 0.5
+    return bool(singles_out or any(map(_ID_CELL.search, values.categories)))
+
+
 def are_shared(table: Table, spec: TableSpec, column: str, rows: np.ndarray) -> bool:
     """Whether each of the column's values in those rows is known to be several people's, and so is no one's id."""
     if not (rows.any() and table.has("participant")) or may_identify(table, spec, column):

@@ -1,6 +1,6 @@
 """Trying the model at a few interior points, to refuse what would make every draw fail."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,14 +9,12 @@ from fitting.errors import InputError
 from fitting.inference.programs import RUN_BRIEFLY, numerics
 from fitting.models.density import RESPONSE_STEP, Data, Model
 from fitting.models.graph import run
-
-if TYPE_CHECKING:
-    from fitting.study.study import Study
+from fitting.study.bound import BoundStudy
 
 _POINTS = 3
 
 
-def needs_probe(study: "Study") -> bool:
+def needs_probe(study: BoundStudy) -> bool:
     """A built-in model whose probabilities are all fitted gives every response some chance."""
     layout = study.layout
     fixed = [
@@ -27,7 +25,7 @@ def needs_probe(study: "Study") -> bool:
     )
 
 
-def probe(study: "Study") -> None:
+def probe(study: BoundStudy) -> None:
     positions = np.random.default_rng(0).normal(0, 0.5, (_POINTS, study.model.dimension))
     with numerics():
         outputs = tuple(study.structure.output(task.agent) for task in study.tasks.values())

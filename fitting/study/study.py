@@ -1,34 +1,28 @@
-"""A study: its file, its tables, and the model and arrays that follow from them."""
+"""A study: its file and its tables, read once, and its variants."""
 
 import copy
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 import pandas as pd
 
 from fitting.errors import InputError, suggestion
 from fitting.files import PathLike
 from fitting.models import Setup
-from fitting.models.density import PHI_NODES, Data, Model
 from fitting.models.registry import build_family, model_source
 from fitting.spec import StudySpec, TableSpec, without_reading
-from fitting.study.classes import wired_shares
+from fitting.study.bound import BoundStudy
 from fitting.study.describe import describe, rows_of
-from fitting.study.encode import Counted, count_trials
-from fitting.study.factors import find_levels, level_codes, with_own_participants
-from fitting.study.layout import Layout
+from fitting.study.design import design_words
 from fitting.study.lookups import read_lookup, with_lookups
 from fitting.study.mistakes import refuse_idle_keys
 from fitting.study.parse import document_of, merged, parse_study, read_toml
-from fitting.study.people import is_participant, refuse_id_at_two_sites
 from fitting.study.prepare import Origin, Prepared, needs_of, prepared_trials, recipe_of
 from fitting.study.probe import needs_probe, probe
+from fitting.study.quantities import quantities
 from fitting.study.structure import Structure, Task
 from fitting.tables import Source, Table, header_key
 from fitting.tables.reader import from_frame
@@ -36,11 +30,15 @@ from fitting.tables.reader import from_frame
 _OF_A_FILE = ("file", "sheet", "encoding", "skip_rows", "wide", "exclude")
 
 
-class Study:
-    """A model bound to prepared trials, and checked when it is made.
+class Study(BoundStudy):
+    """A model bound to its trials, and checked when it is made. Printing it shows the model, priors and counts.
 
-    `tables` stands in for files, by the name of a task or lookup. What an `earlier` study has prepared in the same
-    way is not read again. `design` has columns to keep, besides those that the study names.
+    Attributes:
+        spec: The keys of its study file.
+        name: Its file's name, for messages.
+
+    Examples:
+        >>> study = fitting.Study.load("feedback/study.toml")
     """
 
     def __init__(
@@ -54,17 +52,23 @@ class Study:
         earlier: Study | None = None,
         design: Sequence[str] = (),
     ) -> None:
+        """`tables` stands in for files, by the name of a task or lookup. What an `earlier` study has prepared in the
+        same way is not read again. `design` has columns to keep, besides those that the study names.
+        """
         self.spec, self.name, self.folder = spec, name, Path(folder)
         self._origins = self._given(tables or {})
         refuse_idle_keys(spec, name)
         setup = Setup(spec, name, {key: self._lookup(key, earlier) for key in spec.tables})
-        self.source = source or model_source(setup, self.folder)
-        self.structure = Structure(setup, build_family(setup, self.source))
-        self._count({key: self._trials(task, earlier, design) for key, task in self.tasks.items()})
+        source = source or model_source(setup, self.folder)
+        super().__init__(spec, name, source, Structure(setup, build_family(setup, source)))
+        self._bind({key: self._trials(task, earlier, design) for key, task in self.tasks.items()})
         for key, table in {**setup.tables, **self.trials}.items():
             if isinstance(self._origins.get(key), Prepared):
                 self._origins[key] = Prepared(table)
         self.inputs: list[Path] = [*self._files(), *(earlier.inputs if earlier else [])]
+        self.design: set[str] = {*map(header_key, design), *design_words(spec), *(earlier.design if earlier else ())}
+        inherited = earlier.spec.derived.items() if earlier else ()
+        quantities(self, [name for name, text in spec.derived.items() if self.tasks and (name, text) not in inherited])
         if self.tasks and needs_probe(self):
             probe(self)
 
@@ -72,7 +76,16 @@ class Study:
     def load(
         cls, path: PathLike, *, tables: Mapping[str, Source] | None = None, overrides: Mapping[str, Any] | None = None
     ) -> Study:
-        """Read a study file. `overrides` change its keys, as a variant does."""
+        """Read a study file, and its tables.
+
+        Args:
+            path: A TOML file.
+            tables: DataFrames or other files, by the name of the task or lookup that they are for.
+            overrides: Keys to change, as a variant does.
+
+        Examples:
+            >>> wider = fitting.Study.load("feedback/study.toml", overrides={"parameters": {"alpha": "LogNormal(1, 2)"}})
+        """
         path, name = Path(path), os.path.normpath(path)
         spec = parse_study(merged(read_toml(path), overrides or {}), name)
         study = cls(spec, name=name, folder=path.parent, tables=tables)
@@ -81,7 +94,15 @@ class Study:
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any], folder: PathLike = ".") -> Study:
-        """From the keys of a study file. A `file` may be a DataFrame."""
+        """A study from the keys of a study file.
+
+        Args:
+            document: Those keys. A `file` may be a DataFrame.
+            folder: Where files are looked for.
+
+        Examples:
+            >>> game = fitting.Study.from_dict({"model": "vanilla", "states": ["a", "b"], "utterances": ["x", "y"]})
+        """
         document, tables = dict(document), {}
         for section in ("tasks", "tables"):
             if isinstance(document.get(section), Mapping):
@@ -91,14 +112,6 @@ class Study:
                         entries[key] = dict(entry)
                         tables[key] = entries[key].pop("file")
         return cls(parse_study(document, "study"), folder=folder, tables=tables)
-
-    @property
-    def tasks(self) -> dict[str, Task]:
-        return self.structure.tasks
-
-    @property
-    def has_effects(self) -> bool:
-        return any(variable.is_effect for variable in self.model.variables)
 
     def __str__(self) -> str:
         return describe(self)
@@ -118,26 +131,22 @@ class Study:
         kept, setup, levels = state
         vars(self).update(kept)
         self.structure = Structure(setup, build_family(setup, self.source))
-        self._count(self.trials, levels)
+        self._bind(self.trials, levels)
 
     def __copy__(self) -> Study:
         other = object.__new__(Study)
         vars(other).update(vars(self))
         return other
 
-    def require_fittable(self) -> None:
-        if not self.tasks:
-            raise InputError(
-                f"{self.name}: tasks: there is no task to fit. Add a [tasks.NAME] with `agent` and `file`."
-            )
-        if not self.layout.pooled_size:
-            raise InputError(f"{self.name}: parameters: every parameter is fixed. Give one a prior, or use `predict`.")
-        for name, task in self.tasks.items():
-            if any(map(is_participant, task.factors)):
-                refuse_id_at_two_sites(self.trials[name], task.spec)
-
     def variant(self, /, **overrides: Any) -> Study:
-        """The study with some keys changed. It keeps these trials, whether real or simulated, unless given a `file`."""
+        """The study with some keys changed. It keeps these trials, whether real or simulated, unless given a `file`.
+
+        Args:
+            **overrides: Keys of a study file.
+
+        Examples:
+            >>> blunt = study.variant(parameters={"phi": 1})
+        """
         spec = self._changed(overrides)
         entries: dict[str, TableSpec] = {**spec.tables, **spec.tasks}
         renewed = {key for key, entry in _entries_in(overrides).items() if "file" in entry}
@@ -146,6 +155,14 @@ class Study:
         return Study(spec, name=self.name, folder=self.folder, tables=origins, source=source, earlier=self)
 
     def named_variant(self, name: str) -> Study:
+        """One of the study's [variants].
+
+        Args:
+            name: Its key.
+
+        Examples:
+            >>> rival = study.named_variant("one_phi")
+        """
         if name not in self.spec.variants:
             raise InputError(f"{self.name}: no variant {name!r}. {suggestion(name, self.spec.variants)}")
         overrides = copy.deepcopy(self.spec.variants[name])
@@ -172,7 +189,7 @@ class Study:
         """The same model, on other prepared trials for some tasks."""
         other = copy.copy(self)
         other._origins = self._origins | {name: Prepared(table) for name, table in trials.items()}
-        other._count(self.trials | dict(trials), self.layout.levels if same_levels else None, like=self)
+        other._bind(self.trials | dict(trials), self.layout.levels if same_levels else None, like=self)
         return other
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Study:
@@ -182,7 +199,7 @@ class Study:
         other.spec = replace(self.spec, parameters=self.spec.parameters | changed)
         setup = replace(self.structure.setup, spec=other.spec)
         other.structure = Structure(setup, build_family(setup, self.source))
-        other._count(self.trials)
+        other._bind(self.trials)
         return other
 
     def pooled(self) -> Study:
@@ -190,34 +207,16 @@ class Study:
         varying = {name: spec.pooled() for name, spec in self.spec.parameters.items() if spec.varies}
         return self.with_parameters(document_of(varying))
 
-    def counts(self, task: str) -> pd.DataFrame:
-        """A task's trials, counted."""
-        counted, table = self.counted[task], self.trials[task]
-        frame = counted.cells.iloc[counted.cell].reset_index(drop=True)
-        if self.tasks[task].response_name == "choice":
-            frame[self.tasks[task].agent.asks] = counted.options[counted.cell, counted.responses[:, 0].astype(int)]
-        elif self.tasks[task].response_name == "yes_no":
-            frame["judgment"] = counted.responses[:, 0].astype(int)
-        elif self.tasks[task].response_name == "points":
-            frame["points"] = list(map(tuple, counted.responses.astype(int).tolist()))
-        else:
-            frame["judgment"] = table.text("judgment").to_numpy()[counted.first_row]
-        return frame.assign(count=counted.counts)[counted.counts > 0].reset_index(drop=True)
-
     def rows(self, task: str) -> pd.DataFrame:
-        """For each of a task's files and sheets, the rows read, dropped for each reason, and fitted."""
-        return rows_of(self.trials[task])
+        """For each of a task's files and sheets, the rows read, dropped for each reason, and fitted.
 
-    def fingerprint(self) -> str:
-        """Changes with anything that could change the posterior."""
-        digest = hashlib.sha256(
-            repr((document_of(replace(self.spec, variants={})), self.source, self.layout.levels)).encode()
-        )
-        for leaf in jax.tree.leaves(self.data):
-            digest.update(np.ascontiguousarray(leaf).tobytes())
-        for counted in self.counted.values():
-            digest.update(counted.responses.tobytes())
-        return digest.hexdigest()
+        Args:
+            task: Its name.
+
+        Examples:
+            >>> account = study.rows("feedback")
+        """
+        return rows_of(self.trials[task])
 
     def _given(self, tables: Mapping[str, Origin]) -> dict[str, Origin]:
         known = [*self.spec.tasks, *self.spec.tables]
@@ -279,39 +278,6 @@ class Study:
         if "task" in map(str.lower, columns) and not table.has("task"):
             table = table.with_constant("task", task.name)
         return with_lookups(table, columns, structure.setup)
-
-    def _layout(self, levels: Mapping[str, list[str]]) -> Layout:
-        return Layout(self.structure, {name for task in self.tasks.values() for name in task.reach}, levels)
-
-    def _count(
-        self, trials: dict[str, Table], levels: Mapping[str, list[str]] | None = None, like: Study | None = None
-    ) -> None:
-        """What is unchanged from `like`, a study of the same model, is taken from it."""
-        structure, self.trials = self.structure, trials
-        trials = with_own_participants(structure, trials)
-        levels = levels or find_levels(structure, trials)
-        sizes = {name: len(labels) for name, labels in levels.items()}
-        layout: Layout = like.layout if like and like.layout.levels == levels else self._layout(levels)
-        self.layout: Layout = layout
-        self.counted: dict[str, Counted] = {}
-        codes: dict[str, dict[str, np.ndarray]] = {}
-        for name, task in self.tasks.items():
-            if like and layout is like.layout and self.trials[name] is like.trials[name] and not task.per:
-                self.counted[name] = like.counted[name]
-                continue
-            codes[name] = {each: level_codes(structure, trials[name], each, levels[each]) for each in task.factors}
-            counted = count_trials(structure, task, trials[name], sizes, codes[name])
-            for at, factor in enumerate(task.factors):
-                labels = np.array(levels[factor], object)[codes[name][factor][counted.cells.index]]
-                column = ", ".join(structure.factors[factor].columns)
-                if column not in counted.cells:
-                    counted.cells.insert(min(at, counted.cells.shape[1]), column, labels)
-            self.counted[name] = counted
-        shares, share_data = wired_shares(structure, trials, sizes, codes) if structure.classes else (None, None)
-        self.model = Model(tuple(layout.variables), tuple(each.model for each in self.counted.values()), shares)
-        self.data = Data(layout.constants, layout.fills, tuple(each.data for each in self.counted.values()), share_data)
-        if any("quadrature" in task.reach for task in self.tasks.values()):
-            self.data = self.data.with_phi_nodes(PHI_NODES)
 
 
 def _entries_in(overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,20 +3,18 @@
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fitting.errors import InputError
 from fitting.models.registry import build_family
 from fitting.spec import TableSpec, as_list
+from fitting.study.bound import BoundStudy
 from fitting.study.mistakes import words_in
 from fitting.study.parse import document_of
 from fitting.study.rules import tested_columns
 from fitting.study.structure import Structure
 from fitting.study.values import from_table
 from fitting.tables import header_key
-
-if TYPE_CHECKING:
-    from fitting.study.study import Study
 
 _ALWAYS_READ = ["participant", "count", "trial"]
 
@@ -31,7 +29,7 @@ class IdleKey(NamedTuple):
     likely_a_slip: bool  # it is nearly the name of something else
 
 
-def columns_read(study: "Study") -> dict[str, Read]:
+def columns_read(study: BoundStudy) -> dict[str, Read]:
     """Of each lookup, found by watching the model read it. Joins to the trials do not count."""
     setup = study.structure.setup
     if not setup.tables:
@@ -46,7 +44,7 @@ def columns_read(study: "Study") -> dict[str, Read]:
     return {name: Read(set(table.used or ()), name in by_the_family) for name, table in watched.items()}
 
 
-def idle_keys(study: "Study") -> list[IdleKey]:
+def idle_keys(study: BoundStudy) -> list[IdleKey]:
     spec, found, of_trials = study.spec, [], []
     elsewhere = [*words_in(spec.variants), *(column for each in spec.tables.values() for column in as_list(each.on))]
     for name, task in study.tasks.items():
@@ -74,7 +72,7 @@ def _unread(key: str, spec: TableSpec, read: list[str], elsewhere: list[str]) ->
     return found
 
 
-def _unread_lookups(study: "Study", elsewhere: list[str]) -> list[IdleKey]:
+def _unread_lookups(study: BoundStudy, elsewhere: list[str]) -> list[IdleKey]:
     spec, displays, found = study.spec, study.structure.family.displays, []
     entries = [document_of(each) for each in [*spec.parameters.values(), *spec.tasks.values()]]
     named = set(words_in([entries, spec.costs, elsewhere]))

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 
+import pandas as pd
+
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "undefined"})
 TRUTH = {
     **dict.fromkeys(["1", "true", "t", "yes", "y"], True),
@@ -113,3 +115,18 @@ def as_number(cell: str) -> float:
         return float("nan") if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
         return float("nan")
+
+
+def with_numbers(frame: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
+    """Each of these columns as numbers, if no label would be spelt otherwise for it: `2.10` and `007` stay text."""
+    frame = frame.copy(deep=False)
+    for column in columns:
+        cells = frame[column].astype(str)
+        numbers = {label: as_number(label) for label in cells.unique()}
+        whole = {label: int(value) for label, value in numbers.items() if abs(value) < 1e15 and label == f"{value:.0f}"}
+        exact = all(
+            label in whole or (label == repr(value) and abs(value) < float("inf")) for label, value in numbers.items()
+        )
+        if exact and len(set(numbers.values())) == len(numbers):
+            frame[column] = cells.map(numbers | whole)
+    return frame

@@ -7,18 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 import fitting
 from experiments.chapter import politeness as chapter
 from fitting import InputError
 from tests import oracle
 from tests.conftest import ROOT
-
-
-@pytest.fixture(scope="module")
-def rival(feedback):
-    return fitting.fit(feedback.named_variant("one_phi"), progress=False)
 
 
 def written_out(fit):
@@ -178,3 +173,72 @@ def test_users_text_stays_text_in_every_output(feedback, tmp_path):
 def test_a_notebook_can_show_a_figure_and_a_study(feedback_fit):
     assert fitting.plot_prediction(fitting.predict(feedback_fit, "S1"))._repr_png_().startswith(b"\x89PNG")
     assert "(1−φ) λ E_L0[V|u]] − c(u))" in repr(feedback_fit.study)
+
+
+def test_trials_can_be_grouped_by_columns_that_the_model_does_not_read(feedback, rival, tmp_path):
+    rival.save(tmp_path / "fit", report=False)
+    fit, trials = fitting.Fit.load(tmp_path / "fit"), feedback.trials["feedback"].frame
+    for column in ("addressee", "participant"):
+        table = fitting.fitted(fit, by=column).query("utterance == 'good'")
+        shares = (trials["utterance"] == "good").groupby(trials[column].astype(str)).mean()
+        assert table["observed"].values == pytest.approx(shares[table[column].astype(str)].values)
+        predicted = fitting.fitted(fit).query("utterance == 'good'").set_index("state")["mean"]
+        means = trials["state"].astype(int).map(predicted).groupby(trials[column].astype(str)).mean()
+        assert table["mean"].values == pytest.approx(means[table[column].astype(str)].values)
+    assert fitting.predictive_check(fit, by=["addressee", "state"])["z"].abs().max() > 3
+    assert len(fitting.predictive_check(fit, by="addressee", prior=True)) == 10
+    assert list(fit.table("feedback")) == ["participant", "state", "utterance", "addressee"]
+
+
+def norming_by_site(**parameters):
+    norming = pd.DataFrame({"site": ["x", "x", "y", "y"], "judgment": [1, 0, 1, 0], "count": [45, 5, 5, 45]})
+    norming = norming.merge(pd.DataFrame({"utterance": ["u", "v"]}), "cross").assign(state="a")
+    tasks = {
+        "norming": {"agent": "semantics", "file": norming},
+        "prior": {"agent": "prior", "role": "main", "file": pd.DataFrame({"state": ["a", "b"], "count": [7, 3]})},
+    }
+    document = {"model": "vanilla", "states": ["a", "b"], "utterances": ["u", "v"], "parameters": parameters}
+    return fitting.Study.from_dict(document | {"tasks": tasks})
+
+
+def test_the_bayes_factor_counts_a_calibration_task_where_the_models_differ_on_it(command, tmp_path):
+    studies = {"same": norming_by_site(), "apart": norming_by_site(semantics={"by": "site"})}
+    fits = {name: fitting.fit(study, progress=False) for name, study in studies.items()}
+    table = fitting.compare(fits).set_index("model")
+    exact = 2 * (special.betaln(51, 51) - 2 * special.betaln(46, 6))
+    assert table["log_bayes_factor"]["same"] == pytest.approx(exact, abs=0.2)
+    assert table["log_evidence"]["same"] == pytest.approx(2 * special.betaln(51, 51) + special.betaln(8, 4), abs=0.1)
+    again = fitting.compare([fits["same"], fitting.fit(studies["same"], seed=1, progress=False)])
+    assert again["log_evidence"].tolist() == pytest.approx([special.betaln(8, 4)] * 2, abs=0.1)
+    for name, fit in fits.items():
+        fit.save(tmp_path / name, report=False)
+    assert "evidence is of all the tasks" in command("compare", tmp_path / "same", tmp_path / "apart").stdout
+
+
+def two_tasks(order, counts):
+    tasks = {
+        name: {"agent": "L1", "file": pd.DataFrame({"utterance": "u", "state": ["a", "b"], "count": counts[name]})}
+        for name in order
+    }
+    document = {"model": "vanilla", "states": ["a", "b"], "utterances": ["u", "v"], "tasks": tasks}
+    study = fitting.Study.from_dict(document | {"parameters": {"semantics": [[1, 1], [0, 1]]}})
+    return fitting.fit(study, progress=False)
+
+
+def test_tasks_are_matched_by_name_and_unreliable_scores_are_noted():
+    counts = {"first": [30, 1], "second": [9, 0]}
+    fits = [two_tasks(order, counts) for order in (["first", "second"], ["second", "first"])]
+    table = fitting.compare(fits)
+    assert np.abs(table["log_bayes_factor"]).max() < 0.2 and table["elpd_diff_se"].max() < 0.2
+    with pytest.raises(InputError, match=r"different data \(task first\)"):
+        fitting.compare([fits[0], two_tasks(counts, {"first": [9, 0], "second": [30, 1]})])
+    fits[0].tasks["first"].log_likelihood[..., 0] = -np.random.default_rng(0).exponential(
+        2, fits[0].tasks["first"].log_likelihood.shape[:2]
+    )
+    assert fitting.compare(fits).attrs["notes"][0].startswith("LOO is unreliable for fit 1: 3")
+
+
+def test_fractional_counts_have_no_noise_ceiling(yoon):
+    counts = pd.read_csv(ROOT / "data/yoon2020/production_counts.csv").eval("count = count / 203")
+    fit = fitting.fit(fitting.Study.load(yoon.name, tables={"production": counts}), draws=20, progress=False)
+    assert np.isnan(fitting.noise_ceiling(fit))

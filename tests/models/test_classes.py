@@ -99,6 +99,11 @@ def test_a_small_fit_matches_exact_enumeration(small_fit, exact, tmp_path):
     pragmatic = sum(chance * np.array(way) for way, chance in exact.items()) / total
     assert means["class_participant"].sel({"class": "pragmatic"}).to_numpy() == pytest.approx(pragmatic, abs=0.02)
     assert fit.study.model == small_fit.study.model
+    replicated = fit.to_arviz()["posterior_predictive/t"].values.reshape(-1, len(HEARD))
+    means = fitting.fitted(fit, by=["participant", "utterance"]).query("state == 1")
+    assert (replicated == 1).mean(0) == pytest.approx(
+        HEARD.drop(columns="state").merge(means, "left")["mean"].fillna(0), abs=0.04
+    )
     assert len(fitting.predictive_check(fit, prior=True)) == len(fitting.fitted(fit)) == 9
 
 

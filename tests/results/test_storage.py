@@ -38,7 +38,7 @@ def test_columns_that_the_model_does_not_read_are_not_stored(feedback, tmp_path)
     assert Fit.load(tmp_path / "fit").study.model == study.model
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_every_format_version_opens_whole(version):
     folder = FIXTURES / f"format_{version}"
     fit = Fit.load(folder)
@@ -47,6 +47,8 @@ def test_every_format_version_opens_whole(version):
     assert fitting.compare([folder])["r2"][0] > 0.8
     assert len(fitting.predict(fit, "S1")) == 50
     assert "phi[friend]" in fitting.report(fit)
+    assert fit.run["log_evidence_of_all"] == pytest.approx(fit.log_evidence)
+    assert fit.to_arviz()["log_likelihood/feedback"].shape == (2, 50, 271)
     assert fit.run["regions"][0]["draws"] == 50
     assert ("The search reached" in fit.verdict) == (version > 1)
 

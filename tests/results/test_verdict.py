@@ -13,8 +13,8 @@ from fitting.inference.posterior import Mode, pooling
 from fitting.inference.search import MAX_ROUNDS
 from fitting.inference.stratum import examine
 from fitting.pipeline import infer
-from fitting.results.assemble import as_fit
 from fitting.runtime import make_runner
+from fitting.single import as_fit
 
 
 @pytest.fixture(scope="module")

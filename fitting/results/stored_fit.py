@@ -1,21 +1,21 @@
-"""A finished fit. All of it lives in one tree, which is the file `posterior.nc`."""
+"""What a finished fit holds. All of it lives in one tree, which is the file `posterior.nc`."""
 
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from fitting.digits import decimals
 from fitting.errors import InputError, suggestion
-from fitting.files import FIT_MARKER, PathLike, check_output_folder, new_file
-from fitting.outputs import check_output_file, holds
+from fitting.files import PathLike
 from fitting.results.frames import decode_frame
 from fitting.results.migration import migrated_run
 from fitting.results.netcdf import CHECKSUMS, groups_of, verify
-from fitting.results.result import FORMAT_VERSION, Result
+from fitting.results.result import FORMAT_VERSION
 from fitting.results.tidy import element_names
 from fitting.tables.account import Dropped
 
@@ -23,8 +23,11 @@ if TYPE_CHECKING:  # these need JAX, which doubles the time to open a fit
     from fitting.results.stored_task import StoredTask
     from fitting.study import Study
 
+_BRIEF_ROWS = 16  # of a parameter that is printed although the study does not list it
+_BRIEF_COLUMNS = ["mean", "sd", "lower", "upper", "r_hat", "ess_bulk"]
 
-class Fit:
+
+class StoredFit:
     """`tree` is for ArviZ, `summary` is tidy, and `run` records how the fit was made."""
 
     def __init__(
@@ -35,8 +38,16 @@ class Fit:
         self.summary: pd.DataFrame = decode_frame(tree["tables/summary"])
 
     @classmethod
-    def load(cls, folder: PathLike, *, trust_model: bool = False) -> Fit:
-        """Runs no code. `trust_model` lets `study` run the result's `model_source`, even if it is not on this disk."""
+    def load(cls, folder: PathLike, *, trust_model: bool = False) -> Self:
+        """Open a result of this or any earlier release. It runs no code.
+
+        Args:
+            folder: That a fit was saved in.
+            trust_model: Whether the result's own Python model may run later, even if its file is not on this disk.
+
+        Examples:
+            >>> fit = fitting.Fit.load("runs/feedback")
+        """
         path = Path(folder) / "posterior.nc"
         if not path.is_file():
             raise InputError(f"{folder}: not the folder of a fit: it has no posterior.nc.")
@@ -53,22 +64,6 @@ class Fit:
             raise
         except Exception:  # damage raises whatever it happens to
             raise InputError(f"{path}: damaged, or not written by rsa-jax. Restore a copy, or fit again.") from None
-
-    def save(self, folder: PathLike, *, overwrite: bool = False, report: bool = True) -> None:
-        """All the files or none. The report comes last, so that no fault in it can lose a fit."""
-        check_output_folder(folder, overwrite=overwrite, marker=FIT_MARKER)
-        Result(groups_of(self.tree), self.summary, self.run).save(folder, overwrite=overwrite)
-        if report:
-            self.write_report(Path(folder) / "report.html", overwrite=True)
-
-    def write_report(self, path: PathLike, *, overwrite: bool = False) -> None:
-        from fitting.analysis.report import report
-
-        check_output_file(
-            path, (".html", ".htm"), overwrite=overwrite, is_own=holds('id="verdict"'), inputs=self.inputs
-        )
-        with new_file(path) as staged:
-            staged.write_text(report(self), encoding="utf-8")
 
     @property
     def inputs(self) -> list[str]:
@@ -136,6 +131,23 @@ class Fit:
             raise InputError(f"no task {name!r}. {suggestion(name, self.tasks)}")
         return self.tasks[name]
 
+    def table(self, name: str) -> pd.DataFrame:
+        """The stored rows of a task or a lookup, as text."""
+        stored = self.tree.children["tables"]
+        return decode_frame(stored[f"table_{json.loads(stored.attrs['names']).index(name)}"])
+
+    @property
+    def of_the_population(self) -> np.ndarray:
+        """Which rows of the summary are not one person's or one item's."""
+        about = (json.loads(self.tree[f"task_{at}"].attrs["task"]) for at in range(len(self.run["data"])))
+        individual = [column for task in about for column in task["individual"] if column in self.summary]
+        return self.summary[individual].isna().all(axis=1).to_numpy()
+
+    @property
+    def derived(self) -> dict[str, str]:
+        """The expression of each of the study's named quantities."""
+        return json.loads(self.tree["tables"].attrs["study"]).get("derived", {})
+
     @property
     def study(self) -> "Study":
         """Rebuilt from the stored tables if need be, which runs `model_source`."""
@@ -148,15 +160,15 @@ class Fit:
         return self._study
 
     def __str__(self) -> str:
-        rows = self.summary.assign(parameter=element_names(self.summary))
-        large = self.summary.groupby("parameter")["mean"].transform("size") > 16
-        table = rows.loc[~large | large.all(), ["parameter", "mean", "sd", "lower", "upper", "r_hat", "ess_bulk"]]
-        text = (
-            table.set_index("parameter")
-            .rename_axis(None)
-            .to_string(float_format=decimals, formatters={"ess_bulk": "{:.0f}".format}, max_rows=80)
+        owners, listed = self.summary["parameter"], self.run["study"].get("parameters", {})
+        is_listed = (
+            owners.isin(listed) | owners.str.startswith(tuple(f"{name}_" for name in listed)) & self.of_the_population
         )
-        omitted = ", ".join(self.summary["parameter"][large & ~large.all()].unique())
+        shown = is_listed | (owners.map(owners.value_counts()) <= _BRIEF_ROWS)
+        shown |= not shown.any()
+        table = self.summary.set_axis(element_names(self.summary)).loc[shown.to_numpy(), _BRIEF_COLUMNS]
+        text = table.to_string(float_format=decimals, formatters={"ess_bulk": "{:.0f}".format})
+        omitted = ", ".join(owners[~shown].unique())
         dropped = [
             f"\n{name}: {Dropped(**each)}" for name, task in self.run["data"].items() for each in task["dropped"]
         ]
