@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 def graded_semantics(
     uses: Bool[ArrayLike, "utterance feature"],
     true_of: Bool[ArrayLike, "utterance object feature"],
-    fidelity: Float[ArrayLike, "feature"],
+    fidelity: Float[ArrayLike, "feature"] | float,
 ) -> Float[Array, "utterance object"]:
     """The product over a phrase's words, each worth its feature's fidelity x if true and 1 − x if not.
 

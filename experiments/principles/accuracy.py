@@ -1,6 +1,6 @@
 """The classifiers' accuracy on goofus_gallant and valueeval23. Needs scikit-learn 1.10 or later.
 
-python experiments/principles/accuracy.py [goofus] [duplicates] [valueeval] [encoders] [tuning]
+python experiments/principles/accuracy.py [goofus] [duplicates] [valueeval] [encoders] [tuning] [sets]
 """
 
 from collections import defaultdict
@@ -12,11 +12,13 @@ from common import GOOFUS, VALUEEVAL, parser, stratified_tests, table_in
 from scipy.sparse import hstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupShuffleSplit
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, cross_val_predict
 
+from fitting.principles.conformal import COVERAGE, likely_sets
 from fitting.principles.held_out import score_splits
 from fitting.principles.models import DISTILBERT
 from fitting.principles.scoring import TOP, hits, ranking
+from fitting.principles.splits import repeated_splits
 from fitting.principles.training import Settings, Trainer
 
 
@@ -120,8 +122,37 @@ def tuning(data):
         )
 
 
+def tfidf_sets(stories, test, penalty):
+    """The coverage and mean size of the same sets, with the labels' probabilities from five folds."""
+    text, labels = stories.inputs["description"], stories.labels
+    x, model = (
+        TfidfVectorizer(sublinear_tf=True).fit(text[~test]).transform(text),
+        LogisticRegression(alpha=penalty, max_iter=1000),
+    )
+    folds = GroupKFold(5, shuffle=True, random_state=0)
+    unseen = cross_val_predict(
+        model, x[~test], labels[~test], groups=stories.groups[~test], cv=folds, method="predict_proba"
+    )
+    chances = unseen[np.arange(len(unseen)), labels[~test]]
+    found = likely_sets(model.fit(x[~test], labels[~test]).predict_proba(x[test]), chances, COVERAGE)
+    return found[np.arange(len(found)), labels[test]].mean(), found.sum(1).mean()
+
+
+def sets(data):
+    """On splits that no choice was made on."""
+    for table, group in ((GOOFUS, None), (VALUEEVAL, "quote")):
+        for model in ("default", "paper-text"):
+            trainer = trainer_for(table_in(data, table), model=model, group=group)
+            tests = repeated_splits(trainer.stories, 10, 0.2, seed=2027)
+            means = score_splits(trainer, tests).splits.mean()
+            print(f"{table}, {model}: coverage {means['coverage']:.1%}, size {means['set_size']:.2f}", flush=True)
+        for penalty in (1, 0.1, 0.01):
+            coverage, size = np.mean([tfidf_sets(trainer.stories, test, penalty) for test in tests], 0)
+            print(f"{table}, TF-IDF at {penalty}: coverage {coverage:.1%}, size {size:.2f}", flush=True)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (goofus, duplicates, valueeval, encoders, tuning)}
+    parts = {part.__name__: part for part in (goofus, duplicates, valueeval, encoders, tuning, sets)}
     arguments = parser(__doc__)
     arguments.add_argument("parts", nargs="*", choices=list(parts))
     chosen = arguments.parse_args()

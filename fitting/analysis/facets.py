@@ -62,7 +62,7 @@ def _levels(table: pd.DataFrame, columns: Sequence[str], ordered: Collection[str
         lines = [str(cell) if column == "model" else f"{column}: {cell}" for column, cell in cells.items()]
         return "\n".join(textwrap.fill(line, width) for line in lines)
 
-    labels = {str(code): label(row) for code, row in enumerate(first)}
+    labels = {str(code): label(row) for code, row in enumerate(first.tolist())}
     return _Levels(pd.Categorical.from_codes(codes, list(labels)), labels)
 
 

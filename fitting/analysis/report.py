@@ -55,7 +55,9 @@ def _parts(fit: StoredFit) -> _Parts:
         "other_estimates": summary.loc[population & ~main, columns],
         "contrasts": contrast(fit)[["first", "second", *columns[1:], "p_direction"]],
         "diagnostics": summary.loc[population, ["parameter", "r_hat", "ess_bulk", "ess_tail", "mcse_mean"]],
-        "modes": pd.DataFrame(fit.run["modes"]),
+        "modes": pd.DataFrame(fit.run["modes"]).filter(
+            ["weight", "arrivals", "max_r_hat", "min_ess_bulk", "divergences"]
+        ),
     }
     figures = {
         "prior_and_posterior": plots.prior_and_posterior(draws.loc[:, main], element_draws(fit, "prior")),

@@ -76,8 +76,9 @@ def batch(
         raise InputError("Slurm's options, such as --partition and --time, go with --slurm, and --shard does not.")
     if slurm is None:
         _conclude(fitting.fit_batch(source, out, shard=(int(parts[1]), int(parts[2])), **options), out)
-    array = fitting.submit(source, out, jobs=slurm, **cluster, **options)
-    print(f"Submitted {', '.join(job.job_id for job in array)}. Follow them with `rsa-jax status`.")
+    else:
+        array = fitting.submit(source, out, jobs=slurm, **cluster, **options)
+        print(f"Submitted {', '.join(job.job_id for job in array)}. Follow them with `rsa-jax status`.")
 
 
 @app.command()

@@ -104,15 +104,20 @@ def predict(
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder that train wrote.")],
     table: Annotated[Path, Argument(metavar="TABLE", help="Stories, with the columns that it was trained on.")],
     out: Annotated[Path, Option(metavar="CSV", help="The file to write.")],
+    coverage: Annotated[
+        float | None, Option(help="How often a story's set should hold its label.  [default: 0.8]")
+    ] = None,
     encoder: Encoder = None,
     image_encoder: ImageEncoder = None,
     overwrite: Replace = False,
 ) -> None:
-    """Rank the principles for each story, with their probabilities."""
+    """Rank the principles for each story, with their probabilities and the set that likely holds it."""
     from fitting import principles
 
     check_output_file(out, [".csv"], overwrite=overwrite, is_own=lambda _: True, inputs=[table])
-    predictions = principles.load(folder, encoder=encoder, image_encoder=image_encoder).predict(table)
-    check_output_file(out, [".csv"], overwrite=overwrite, is_own=has_columns(predictions.columns))
+    predictions = principles.load(folder, encoder=encoder, image_encoder=image_encoder).predict(
+        table, coverage=coverage
+    )
+    check_output_file(out, [".csv"], overwrite=overwrite, is_own=has_columns(predictions.columns, ["set"]))
     write_csv(predictions, out)
     print(f"Wrote {len(predictions):,} predictions to {out}")

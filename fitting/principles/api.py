@@ -1,6 +1,6 @@
 """Training and evaluating, from a table. Everything is read and checked before anything slow begins."""
 
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
@@ -10,16 +10,26 @@ from fitting.principles.evaluation import Evaluation
 from fitting.principles.held_out import score_splits
 from fitting.principles.people import compare, read_rankings
 from fitting.principles.splits import repeated_splits
-from fitting.principles.training import Settings, Trainer
+from fitting.principles.training import Keywords, Settings, Trainer
 from fitting.tables import Source
 
 MAX_SPLITS = 1000
 
 
-def train(table: Source, *, splits: int = 3, test_share: float = 0.2, **settings: Any) -> Classifier:
-    """Train on every story. The result's `evaluation` scores the same recipe on `splits` held-out splits.
+def train(table: Source, *, splits: int = 3, test_share: float = 0.2, **settings: Unpack[Keywords]) -> Classifier:
+    """Train a classifier on every story.
 
-    `settings` are `model`, `encoder`, `image_encoder`, `fine_tune`, `merge`, `group`, `speakers` and `seed`.
+    Args:
+        table: Stories, as a file or a DataFrame.
+        splits: How many stratified splits to score on.
+        test_share: Of the stories, which each split holds out.
+        **settings: `model`, `encoder`, `image_encoder`, `fine_tune`, `merge`, `group`, `speakers` and `seed`.
+
+    Returns:
+        The classifier. Its `evaluation` scores the same recipe on the held-out splits.
+
+    Examples:
+        >>> classifier = principles.train("stories.csv", group="comic")
     """
     _check_splits(splits, least=0)
     chosen = Settings(**settings)
@@ -32,9 +42,25 @@ def train(table: Source, *, splits: int = 3, test_share: float = 0.2, **settings
 
 
 def evaluate(
-    table: Source, *, splits: int = 10, test_share: float = 0.2, people: Source | None = None, **settings: Any
+    table: Source,
+    *,
+    splits: int = 10,
+    test_share: float = 0.2,
+    people: Source | None = None,
+    **settings: Unpack[Keywords],
 ) -> Evaluation:
-    """Score a model on repeated stratified splits, and beside `people`'s ranked picks. `settings` are `train`'s."""
+    """Score a model on repeated stratified splits.
+
+    Args:
+        table: Stories, as a file or a DataFrame.
+        splits: How many stratified splits to score on.
+        test_share: Of the stories, which each split holds out.
+        people: People's ranked picks, to score beside it.
+        **settings: `model`, `encoder`, `image_encoder`, `fine_tune`, `merge`, `group`, `speakers` and `seed`.
+
+    Examples:
+        >>> scores = principles.evaluate("stories.csv", model="paper-text").scores
+    """
     _check_splits(splits, least=1)
     chosen = Settings(**settings)
     stories = chosen.read(table)

@@ -17,6 +17,20 @@ MANIFEST = "classifier.json"  # of a classifier, whose folder may hold its evalu
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """A model's scores on held-out stories. `save(folder)` writes each table, and a report.
+
+    Attributes:
+        scores: Top-1, 2 and 3, with intervals.
+        splits: Each one's accuracy and log loss, and the coverage and size of its 80% sets.
+        confusion: Counts of label by first pick.
+        calibration: The first pick's probability against its accuracy.
+        predictions: Every held-out one.
+        people: People beside the classifier, if their picks were given.
+
+    Examples:
+        >>> sizes = principles.evaluate("stories.csv").splits["set_size"]
+    """
+
     about: dict[str, str]
     notes: list[str]
     scores: pd.DataFrame = field(repr=False)

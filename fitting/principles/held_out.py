@@ -14,12 +14,15 @@ from fitting.principles.training import Trainer
 def score_splits(trainer: Trainer, tests: Sequence[np.ndarray], people: pd.DataFrame | None = None) -> Evaluation:
     """`tests` are the masks of the stories that each split holds out."""
     stories, classes = trainer.stories, trainer.stories.classes
-    probabilities = np.concatenate([trainer.held_out_probabilities(test) for test in tests])
+    probabilities, sets = map(np.concatenate, zip(*map(trainer.held_out, tests), strict=True))
     split, rows = np.nonzero(np.array(tests))
     labels, picks = stories.labels[rows], ranking(probabilities)
 
     measures = pd.DataFrame(hits(picks, labels), columns=list(TOP)).assign(
-        log_loss=-np.log(probabilities[np.arange(len(rows)), labels]), split=split + 1
+        log_loss=-np.log(probabilities[np.arange(len(rows)), labels]),
+        coverage=sets[np.arange(len(rows)), labels],
+        set_size=sets.sum(1),
+        split=split + 1,
     )
     splits = measures.groupby("split").mean().assign(stories=np.bincount(split)).reset_index()
     scores = accuracy(picks, labels, stories.groups[rows], classes)

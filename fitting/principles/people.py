@@ -52,7 +52,7 @@ def compare(rankings: Rankings, trainer: Trainer) -> pd.DataFrame:
     predicted = np.full((len(stories), len(TOP)), -1)
     for fold in np.array_split(groups, min(FOLDS, len(groups))):
         test = np.isin(stories.groups, fold)
-        predicted[test] = ranking(trainer.held_out_probabilities(test))
+        predicted[test] = ranking(trainer.held_out(test)[0])
     labels, units = stories.labels[rankings.stories], stories.groups[rankings.stories]
     judges = {"people": rankings.picks, "classifier": predicted[rankings.stories]}
     scores = {judge: accuracy(picks, labels, units, stories.classes) for judge, picks in judges.items()}

@@ -27,8 +27,11 @@ def fit_ensemble(
     widths: Mapping[str, int],
     names: Mapping[str, np.ndarray],
     classes: int,
-) -> Ensemble:
-    """`widths` are those of each input's meaning, and `names` the classes' names as each text input embeds them."""
+) -> tuple[Ensemble, np.ndarray]:
+    """And the probability that it would give each story's label, had it not seen that story.
+
+    `widths` are those of each input's meaning, and `names` the classes' names as each text input embeds them.
+    """
     targets = np.eye(classes)[labels]
     prior = np.log((targets.sum(0) + 0.5) / (len(labels) + 0.5 * classes))
     panels, scores = {}, [np.broadcast_to(prior, (1, *targets.shape))]
@@ -40,11 +43,17 @@ def fit_ensemble(
             panels[name] = _Panel.fit(x[present], targets[present], groups[present], named)
             scores.append(np.zeros((len(panels[name].held_out), *targets.shape)))
             scores[-1][:, present] = panels[name].held_out
-    trust = np.split(weigh(np.concatenate(scores), labels), np.cumsum([len(each) for each in scores])[:-1])
+    pooled = weigh(np.concatenate(scores), labels)
+    chances = label_chances(np.tensordot(pooled, np.concatenate(scores), 1), labels)
+    trust = np.split(pooled, np.cumsum([len(each) for each in scores])[:-1])
     weights = {"new.prior": trust[0] * prior}
     for (name, panel), share in zip(panels.items(), trust[1:], strict=True):
         weights |= {f"new.inputs.{name}.{part}": value for part, value in panel.weighted(share).items()}
-    return Ensemble({name: np.asarray(value, np.float32) for name, value in weights.items()}, "new")
+    return Ensemble({name: np.asarray(value, np.float32) for name, value in weights.items()}, "new"), chances
+
+
+def label_chances(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.exp(log_softmax(scores, axis=1)[np.arange(len(labels)), labels])
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.principles.classifier import Classifier
+from fitting.principles.conformal import COVERAGE, likely_sets
 from fitting.principles.descent import fit_network
 from fitting.principles.embedding import Embedder, PictureEmbedder, TextEmbedder
 from fitting.principles.featuring import ENCODER_OF, Featurer
@@ -17,6 +19,19 @@ from fitting.principles.stories import Stories, read_labelled
 from fitting.tables import Source
 
 NAME_PROMPT = "A story about {}."
+
+
+class Keywords(TypedDict, total=False):
+    """The fields of `Settings`, for editors."""
+
+    model: str
+    encoder: str | None
+    image_encoder: str | None
+    fine_tune: int
+    merge: Source | None
+    group: str | None
+    speakers: Sequence[str]
+    seed: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,16 +90,18 @@ class Trainer:
         stories, features, settings = self.stories.rows(rows), self._features(rows), self.settings
         common = (settings.model, stories.classes, list(settings.speakers), self.featurer)
         if settings.model != "default":
-            return Classifier(
-                *common, *fit_network(stories, features, self.featurer, settings.fine_tune, settings.seed)
-            )
-        head = fit_ensemble(features, stories.labels, stories.groups, self._widths, self._names, len(stories.classes))
-        return Classifier(*common, head, {})
+            learner, chances = fit_network(stories, features, self.featurer, settings.fine_tune, settings.seed)
+            return Classifier(*common, *learner, chances)
+        classes = len(stories.classes)
+        head, chances = fit_ensemble(features, stories.labels, stories.groups, self._widths, self._names, classes)
+        return Classifier(*common, head, {}, chances)
 
-    def held_out_probabilities(self, test: np.ndarray) -> np.ndarray:
-        """For the stories under a mask, from a classifier trained on the others."""
+    def held_out(self, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities and the sets of the stories under a mask, from a classifier trained on the others."""
         classifier = self.fit(~test)
         tuned = classifier.tops
-        return classifier.probabilities(
+        probabilities = classifier.probabilities(
             self.featurer(self.stories.rows(test), tuned) if tuned else self._features(test)
         )
+        assert classifier.label_chances is not None
+        return probabilities, likely_sets(probabilities, classifier.label_chances, COVERAGE)

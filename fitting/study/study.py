@@ -84,7 +84,8 @@ class Study(BoundStudy):
             overrides: Keys to change, as a variant does.
 
         Examples:
-            >>> wider = fitting.Study.load("feedback/study.toml", overrides={"parameters": {"alpha": "LogNormal(1, 2)"}})
+            >>> wider = {"parameters": {"alpha": "LogNormal(1, 2)"}}
+            >>> other = fitting.Study.load("feedback/study.toml", overrides=wider)
         """
         path, name = Path(path), os.path.normpath(path)
         spec = parse_study(merged(read_toml(path), overrides or {}), name)

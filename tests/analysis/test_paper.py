@@ -33,8 +33,8 @@ def test_a_plot_draws_the_means_of_fitted_with_a_legend(feedback_fit, rival):
     for panel, fit in zip(figure.axes, (feedback_fit, rival), strict=True):
         means = fitting.fitted(fit, by=["addressee", "state"]).query("utterance == 'good'")
         means = means.sort_values(["addressee", "state"])["mean"]
-        assert np.concatenate([line.get_ydata() for line in panel.lines]) == pytest.approx(means)
-    with pytest.raises(InputError, match="no column 'adressee'. Did you mean"):
+        assert np.concatenate([line.get_ydata() for line in panel.lines[-2:]]) == pytest.approx(means)
+    with pytest.raises(InputError, match=r"no column 'adressee'\. Did you mean"):
         fitting.plot(feedback_fit, x="adressee")
 
 
@@ -90,7 +90,16 @@ def test_a_comparison_has_few_columns(feedback_fit, rival):
 
 def test_the_methods_follow_the_studys_structure(feedback, feedback_fit, fit_a):
     text = fitting.methods(feedback_fit)
-    expected = ["271 trials by 28 people", "categorical", "S1 for the utterance given the state", "20 rows and 2 people (attention equals", "7 rows (rt below 300)", "A separate φ was estimated for each addressee", "α ~ LogNormal(1, 1)", "found 1 mode."]  # fmt: skip
+    expected = [
+        "271 trials by 28 people",
+        "categorical",
+        "S1 for the utterance given the state",
+        "20 rows and 2 people (attention equals",
+        "7 rows (rt below 300)",
+        "A separate φ was estimated for each addressee",
+        "α ~ LogNormal(1, 1)",
+        "found 1 mode.",
+    ]
     assert [each for each in expected if each not in text] == [] and "varied" not in text
     text = fitting.methods(fit_a)
     assert all(

@@ -5,6 +5,8 @@ import pytest
 from scipy.special import erf, softmax
 
 from fitting import principles
+from fitting.errors import InputError
+from fitting.principles.conformal import likely_sets
 from fitting.principles.stacking import PENALTIES, ridge, weigh
 from rsa_jax.principles.network import new_network
 from rsa_jax.principles.transformer import weights_of
@@ -134,3 +136,24 @@ def test_weighing_recovers_the_weights_that_made_the_labels():
     scores = random.normal(size=(3, 5000, 4))
     labels = random.multinomial(1, softmax(1.5 * scores[0] + 0.5 * scores[1], axis=1)).argmax(1)
     np.testing.assert_allclose(weigh(scores, labels), [1.5, 0.5, 0], atol=0.08)
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.8, 0.95])
+def test_sets_hold_the_label_at_the_chosen_rate_even_if_probabilities_are_wrong(coverage):
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(12, 2), 8000)
+    labels = (np.log(truth) + rng.gumbel(size=truth.shape)).argmax(1)
+    stated = truth**3 / (truth**3).sum(1, keepdims=True)
+    sets = likely_sets(stated[4000:], stated[np.arange(4000), labels[:4000]], coverage)
+    assert sets[np.arange(4000), labels[4000:]].mean() == pytest.approx(coverage, abs=0.025)
+
+
+def test_a_prediction_lists_its_set_likeliest_first():
+    table = stories(60)
+    table["principle"] = np.random.default_rng(0).permutation(table["principle"])
+    classifier = principles.train(table, splits=0, **TINY)
+    few, many = (classifier.predict(table, coverage=rate) for rate in (0.1, 0.99))
+    assert (few["set"].str.split("; ").str[0] == few["top1"]).all()
+    assert few["set"].str.count(";").mean() < 1 and (many["set"].str.count(";") == len(classifier.classes) - 1).all()
+    with pytest.raises(InputError, match="between 0 and 1"):
+        classifier.predict(table, coverage=80)
