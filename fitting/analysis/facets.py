@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import plotnine as gg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from fitting.errors import InputError
 from fitting.pages import COLOURS, fonts_for, plot_style, png
@@ -19,6 +20,9 @@ MAX_PANELS = 200
 MAX_LEVELS = 500  # along an axis
 _WIDEST_GRID = 8  # panels
 _CHARACTERS_AN_INCH = 15
+_MOST_NUMBERED_TICKS = 7
+# An empty title falls back to the column's name, and legends with equal ones merge.
+_UNTITLED = {"model": " ", "people": "  ", "colour": "   "}
 
 
 class Roles(NamedTuple):
@@ -50,9 +54,9 @@ def _levels(table: pd.DataFrame, columns: Sequence[str], ordered: Collection[str
     ranks = np.zeros((len(table), max(1, len(columns))), int)
     for at, column in enumerate(columns):
         levels = table[column].drop_duplicates().tolist()
-        ranks[:, at] = pd.Index(levels if column in ordered else sorted(levels, key=human_order)).get_indexer(
-            table[column]
-        )
+        if column not in ordered or table[column].dtype.kind in "if":
+            levels.sort(key=human_order)
+        ranks[:, at] = pd.Index(levels).get_indexer(table[column])
     _, first, codes = np.unique(ranks, axis=0, return_index=True, return_inverse=True)
 
     def label(row: int) -> str:
@@ -92,7 +96,7 @@ class _Canvas:
     def colours(self) -> list[Any]:
         labels, title = list(self.colour.labels.values()), self.roles.colour
         options: dict[str, Any] = {
-            "name": "   " if title == "model" else title,
+            "name": _UNTITLED["colour"] if title == "model" else title,
             "labels": labels,
             "guide": "legend" if title else None,
         }
@@ -121,77 +125,73 @@ class _Canvas:
             max(wide * width + margins[0] + 0.17 * lines[1] * is_grid + 0.7, 4.0),
             tall * height + titled * (0.15 * lines[0] + 0.1) + margins[1] + 0.9,
         )
-        words = [
-            *filter(None, roles[:2]),
-            *(label for each in (self.x, self.colour, across, down) for label in each.labels.values()),
-        ]
+        legend_width = 2 + sum(0.5 + len(label) / _CHARACTERS_AN_INCH for label in self.colour.labels.values())
         style = gg.theme_bw(base_size=9) + gg.theme(
             figure_size=size,
-            text=gg.element_text(family=fonts_for(words)),
-            legend_position="top"
-            if sum(len(label) + 8 for label in self.colour.labels.values()) < 13 * size[0] - 30
-            else "right",
+            legend_position="top" if legend_width < size[0] else "right",
             legend_box="horizontal",
             legend_key=gg.element_blank(),
             panel_grid_minor=gg.element_blank(),
             strip_background=gg.element_rect(fill="#f2f2f2"),
         )
+        plot = gg.ggplot(self.data.assign(across=across.codes, down=down.codes)) + style + self.colours() + layers
         with plot_style():
-            figure = (
-                gg.ggplot(self.data.assign(across=across.codes, down=down.codes)) + style + self.colours() + layers
-            ).draw()
+            figure = plot.draw()
+        texts = figure.findobj(Text)  # a theme would deal a list of fonts out among them
+        fonts = fonts_for(text.get_text() for text in texts)
+        for text in texts:
+            text.set_fontfamily(fonts)
         figure._repr_png_ = partial(png, figure)  # type: ignore[attr-defined]  # for a notebook
         return figure
 
 
-def by_condition(
-    table: pd.DataFrame, roles: Roles, measure: str, ordered: Collection[str], model: str = "model"
-) -> Figure:
+def by_condition(table: pd.DataFrame, roles: Roles, measure: str, ordered: Collection[str]) -> Figure:
     """The `mean`, with any `lower` to `upper`, as lines along numbers or else as bars; and any `observed` as points."""
     canvas = _Canvas(table, roles, ordered)
-    data, ticks, has_interval = canvas.data, len(canvas.x.labels), "lower" in table
-    data["model"], data["people"] = model, "people"
-    layers: list[Any] = [
-        gg.aes("x", "mean", group="colour"),
-        gg.labs(x=roles.x or "", y=measure),
-        gg.expand_limits(y=0),
+    canvas.data = canvas.data.assign(model="model", people="people")
+    layers = [gg.aes("x", "mean", group="colour"), gg.labs(x=roles.x or "", y=measure), gg.expand_limits(y=0)]
+    legend = {"name": _UNTITLED["model"], "guide": "legend" if "observed" in table else None}
+    if roles.x and len(canvas.x.labels) > 2 and table[roles.x].dtype.kind in "if":
+        canvas.data["x"] = table[roles.x].to_numpy(float)
+        return _lines(canvas, layers, legend)
+    return _bars(canvas, layers, legend)
+
+
+def _lines(canvas: _Canvas, layers: list[Any], legend: dict[str, Any]) -> Figure:
+    if "lower" in canvas.data:
+        layers.append(gg.geom_ribbon(gg.aes(ymin="lower", ymax="upper", fill="colour"), alpha=0.25, show_legend=False))
+    layers += [gg.geom_line(gg.aes(colour="colour", linetype="model")), gg.scale_linetype_manual(["solid"], **legend)]
+    if len(canvas.x.labels) <= _MOST_NUMBERED_TICKS:
+        layers.append(gg.scale_x_continuous(breaks=np.unique(canvas.data["x"]).tolist()))
+    return canvas.drawn([*layers, *_points(canvas, "identity", colour="colour")], (1.7, 1.3), (0.2, 0.1))
+
+
+def _bars(canvas: _Canvas, layers: list[Any], legend: dict[str, Any]) -> Figure:
+    place, ticks, below = gg.position_dodge(0.85), len(canvas.x.labels), 0.1
+    width = float(np.clip(ticks * (0.1 + 0.08 * len(canvas.colour.labels)), 1.7, 60))
+    layers += [
+        gg.geom_col(gg.aes(fill="colour", alpha="model"), position=place, width=0.8),
+        gg.scale_alpha_manual([0.5], **legend),
+        gg.scale_x_discrete(labels=canvas.x.labels),
+        gg.theme(panel_grid_major_x=gg.element_blank()),
     ]
-    place: Any
-    # Titles are blank, since an empty one falls back to the column, and unequal, or the legends would merge.
-    legend: dict[str, Any] = {"name": " ", "guide": "legend" if "observed" in table else None}
-    if roles.x and ticks > 2 and table[roles.x].dtype.kind in "if":
-        data["x"], place, width, below = table[roles.x].to_numpy(float), "identity", 1.7, 0.1
-        layers += [
-            gg.geom_ribbon(gg.aes(ymin="lower", ymax="upper", fill="colour"), alpha=0.25, show_legend=False)
-        ] * has_interval
-        layers += [
-            gg.geom_line(gg.aes(colour="colour", linetype="model")),
-            gg.scale_linetype_manual(["solid"], **legend),
-        ]
-        layers += [gg.scale_x_continuous(breaks=np.unique(data["x"]).tolist())] * (ticks <= 7)
-        points = gg.aes(y="observed", shape="people", colour="colour")
-    else:
-        place, width = gg.position_dodge(0.85), min(max(1.7, ticks * (0.1 + 0.08 * len(canvas.colour.labels))), 60)
-        slanted = canvas.longest_tick * ticks > width * _CHARACTERS_AN_INCH * 0.8
-        below = 0.05 * canvas.longest_tick if slanted else 0.1
-        layers += [
-            gg.geom_col(gg.aes(fill="colour", alpha="model"), position=place, width=0.8),
-            gg.scale_alpha_manual([0.5], **legend),
-        ]
-        layers += [
-            gg.geom_linerange(
-                gg.aes(ymin="lower", ymax="upper", colour="colour"), position=place, size=0.7, show_legend=False
-            )
-        ] * has_interval
-        layers += [gg.scale_x_discrete(labels=canvas.x.labels), gg.theme(panel_grid_major_x=gg.element_blank())]
-        layers += [gg.theme(axis_text_x=gg.element_text(rotation=45, ha="right"))] * slanted
-        points = gg.aes(y="observed", shape="people")
-    if "observed" in table:
-        layers += [
-            gg.geom_point(points, position=place, size=1.3, show_legend={"colour": False}),
-            gg.scale_shape_manual(["o"], name="  "),
-        ]
-    return canvas.drawn(layers, (width, 1.3), (0.2, below))
+    if "lower" in canvas.data:
+        interval = gg.aes(ymin="lower", ymax="upper", colour="colour")
+        layers.append(gg.geom_linerange(interval, position=place, size=0.7, show_legend=False))
+    if canvas.longest_tick * ticks > 0.8 * width * _CHARACTERS_AN_INCH:
+        layers.append(gg.theme(axis_text_x=gg.element_text(rotation=45, ha="right")))
+        below = 0.05 * canvas.longest_tick
+    return canvas.drawn([*layers, *_points(canvas, place)], (width, 1.3), (0.2, below))
+
+
+def _points(canvas: _Canvas, place: Any, **mapping: str) -> list[Any]:
+    if "observed" not in canvas.data:
+        return []
+    points = gg.aes(y="observed", shape="people", **mapping)
+    return [
+        gg.geom_point(points, position=place, size=1.3, show_legend={"colour": False}),
+        gg.scale_shape_manual(["o"], name=_UNTITLED["people"]),
+    ]
 
 
 def forest(table: pd.DataFrame, roles: Roles, measure: str, ordered: Collection[str]) -> Figure:

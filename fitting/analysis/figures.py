@@ -70,17 +70,18 @@ def plot(
 
     x, colour, rows, columns = (each and spelt(each) for each in (x, colour, rows, columns))
     levels = {spelt(column): as_list(wanted) for column, wanted in (at or {}).items()}
-    by = [*([] if x else stored.conditions), *filter(None, [rows, columns, colour, x]), *levels]
-    tables = [fitted(fit, task, [each for each in by if each != MODEL or not several]) for fit in named.values()]
+    conditions = [] if x else [column for fit in named.values() for column in fit.task(task).conditions]
+    by = [*conditions, *filter(None, [rows, columns, colour, x]), *levels]
     if several:
-        tables = [table.assign(**{MODEL: name}) for name, table in zip(named, tables, strict=True)]
-    table = kept_levels(pd.concat(tables, ignore_index=True), levels)
+        tables = {name: fitted(fit, task, [each for each in by if each != MODEL]) for name, fit in named.items()}
+        table = pd.concat(tables, names=[MODEL]).reset_index(MODEL).reset_index(drop=True)
+    else:
+        table = fitted(first, task, by)
+    table, measure = kept_levels(table, levels), stored.response.measure
 
-    single = {column: table[column].iloc[0] for column in levels if table[column].nunique() == 1}
-    keys = [*[MODEL] * several, *(key for key in table.columns[: table.columns.get_loc("trials")] if key not in single)]
-    measure = stored.response.measure + f" ({', '.join(f'{key}: {level}' for key, level in single.items())})" * bool(
-        single
-    )
+    if single := {column: table[column].iloc[0] for column in levels if table[column].nunique() == 1}:
+        measure += f" ({', '.join(f'{column}: {level}' for column, level in single.items())})"
+    keys = [key for key in table.columns[: table.columns.get_loc("trials")] if key not in single]
     roles = roles_for(table, keys, Roles(x, colour, as_list(rows or []), as_list(columns or [])))
     return facets.by_condition(table, roles, measure, declared_columns(first, stored.name))
 
@@ -99,7 +100,7 @@ def roles_for(table: pd.DataFrame, keys: Sequence[str], chosen: Roles) -> Roles:
         return roles._replace(columns=left)
     grid = roles._replace(rows=left[:-1], columns=left[-1:])
     is_full = facets.panel_count(table, grid) == len(table[left].drop_duplicates())
-    return grid if is_full and table[left[-1]].nunique() <= _MOST_COLUMNS else roles._replace(columns=left)
+    return grid if is_full and 1 < table[left[-1]].nunique() <= _MOST_COLUMNS else roles._replace(columns=left)
 
 
 def plot_forest(source: StoredFit | Fits | pd.DataFrame, parameter: str, *, colour: str | None = None) -> Figure:

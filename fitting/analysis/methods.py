@@ -63,13 +63,13 @@ def _task(fit: StoredFit, task: StoredTask) -> Iterator[str]:
     agent = entry.get("agent") or "the agent of its class"
     question = re.search(r"given (.*?), asks (.*?);", about)
     assert question is not None
-    yield (
-        f"The {task.name} task had {size.partition(', in ')[0]}. They were modelled as "
-        f"{_LIKELIHOODS[type(task.response)]}, around the prediction of {agent} for the {question[2]}"
-        + f" given the {question[1]}" * (question[1] != "nothing")
-        + ", mixed with guesses at the lapse rate" * ("with lapses" in about)
-        + "."
-    )
+    prediction = f"the prediction of {agent} for the {question[2]}"
+    if question[1] != "nothing":
+        prediction += f" given the {_listed(question[1].replace('the ', '').split(', '))}"
+    if "with lapses" in about:
+        prediction += ", mixed with guesses at the lapse rate"
+    yield f"The {task.name} task had {size.partition(', in ')[0]}."
+    yield f"They were modelled as {_LIKELIHOODS[type(task.response)]}, around {prediction}."
     if classes := entry.get("classes"):
         members = _listed(f"{name} ({agent})" for name, agent in classes.items())
         yield f"Each {entry.get('per', 'participant')} was of one latent class, which was summed out: {members}."
@@ -126,13 +126,11 @@ def _sampling(run: dict[str, Any]) -> Iterator[str]:
         yield f"We ran {chains} chains of {run['sampler']}, and kept {draws} draws of each."
         yield f"They were checked against a separate fit, which searched for modes by {_listed(ways)}."
         return
-    shares = _listed(f"{100 * mode['weight']:.2g}%" for mode in modes)
-    yield (
-        f"A search by {_listed(ways)} found {counted(len(modes), 'mode')}"
-        + f", with {shares} of the mass" * (len(modes) > 1)
-        + "."
-    )
-    sampler = "the No-U-Turn sampler" + ", with within-orbit adaptive steps," * bool(search)
+    found = counted(len(modes), "mode")
+    if len(modes) > 1:
+        found += f", with {_listed(f'{100 * mode["weight"]:.2g}%' for mode in modes)} of the mass"
+    yield f"A search by {_listed(ways)} found {found}."
+    sampler = "the No-U-Turn sampler, with within-orbit adaptive steps," if search else "the No-U-Turn sampler"
     how = f"{settings['precision']} on a {run['device']['platform'].upper()}; seed {run['seed']}"
     if len(regions) == 1:
         yield f"We ran {chains} chains of {sampler} for {draws} draws each after warm-up ({how})."
@@ -146,15 +144,13 @@ def _sampling(run: dict[str, Any]) -> Iterator[str]:
 
 def _diagnostics(fit: StoredFit) -> Iterator[str]:
     run = fit.run
-    scope = [
-        "the population's parameters",
-        *[f"each mode with {MATTERS:.0%} of the mass or more"] * (len(run["modes"]) > 1),
-    ]
-    yield (
-        f"Over {_listed(scope)}, the largest rank-normalised split R-hat was {run['max_r_hat'] or float('nan'):.3f}"
-        + ", combined from each part's own chains" * (len(run["regions"]) > 1)
-        + f". The least bulk effective sample size of the pooled draws was {run['min_ess_bulk'] or 0:,.0f}."
-    )
+    r_hat = f"the largest rank-normalised split R-hat was {run['max_r_hat'] or float('nan'):.3f}"
+    if len(run["modes"]) > 1:
+        r_hat += f" within any mode that has {MATTERS:.0%} of the mass or more"
+    if len(run["regions"]) > 1:
+        r_hat += ", combined from each part's own chains"
+    yield f"Over the population's parameters, {r_hat}."
+    yield f"Their least bulk effective sample size was {run['min_ess_bulk'] or 0:,.0f}."
     if (individual := fit.summary["r_hat"][~fit.of_the_population]).notna().any():
         yield f"Over individuals' own values, the largest R-hat was {individual.max():.3f}."
     yield f"There were {sum(mode['divergences'] for mode in run['modes']):,} divergent transitions."

@@ -44,7 +44,7 @@ def paper_table(frame: pd.DataFrame) -> pd.DataFrame:
     if {"log_bayes_factor", "trusted"} <= cells.keys():
         cells = {name: cells[name] for name in _OF_A_COMPARISON if name in cells}
         cells["model"] = [
-            name + " (failed its checks)" * (not trusted)
+            name if trusted else f"{name} (failed its checks)"
             for name, trusted in zip(cells["model"], frame["trusted"], strict=True)
         ]
     return pd.DataFrame(cells, dtype=object)

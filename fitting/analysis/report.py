@@ -69,12 +69,10 @@ def _parts(fit: StoredFit) -> _Parts:
         means[name], check = fitted(fit, name), predictive_check(fit, name)
         keys = list(check.columns[: check.columns.get_loc("trials")])
         roles = roles_for(check, keys, facets.Roles(None))
-        if facets.panel_count(check, roles) <= _PANELS_UP_TO and (
-            not roles.x or check[roles.x].nunique() <= facets.MAX_LEVELS
-        ):
-            figures[key] = facets.by_condition(
-                check.sort_index(), roles, task.response.measure, declared_columns(fit, name)
-            )
+        levels = check[roles.x].nunique() if roles.x else 1
+        if facets.panel_count(check, roles) <= _PANELS_UP_TO and levels <= facets.MAX_LEVELS:
+            ordered = declared_columns(fit, name)
+            figures[key] = facets.by_condition(check.sort_index(), roles, task.response.measure, ordered)
         tables[key] = check.head(_WORST_CELLS)[[*keys, "trials", "observed", "mean", "lower", "upper", "interval", "p"]]
         outside = (check["observed"] < check["lower"] - 1e-9) | (check["observed"] > check["upper"] + 1e-9)
         tasks.append({
@@ -121,10 +119,8 @@ def report(fit: StoredFit) -> str:
             fit=fit,
             run=fit.run,
             figures=parts.figures,
-            tables={
-                name: paper_table(table.head(MAX_TABLE_ROWS)) if name != "diagnostics" else table.head(MAX_TABLE_ROWS)
-                for name, table in parts.tables.items()
-            },
+            tables={name: paper_table(table.head(MAX_TABLE_ROWS)) for name, table in parts.tables.items()},
+            diagnostics=parts.tables["diagnostics"].head(MAX_TABLE_ROWS),  # by the names that commands take
             tasks=parts.tasks,
             notices=notices(fit),
             methods=methods(fit),

@@ -161,10 +161,8 @@ class StoredFit:
 
     def __str__(self) -> str:
         owners, listed = self.summary["parameter"], self.run["study"].get("parameters", {})
-        is_listed = (
-            owners.isin(listed) | owners.str.startswith(tuple(f"{name}_" for name in listed)) & self.of_the_population
-        )
-        shown = is_listed | (owners.map(owners.value_counts()) <= _BRIEF_ROWS)
+        belongs_to_listed = owners.str.startswith(tuple(f"{name}_" for name in listed)) & self.of_the_population
+        shown = owners.isin(listed) | belongs_to_listed | (owners.map(owners.value_counts()) <= _BRIEF_ROWS)
         shown |= not shown.any()
         table = self.summary.set_axis(element_names(self.summary)).loc[shown.to_numpy(), _BRIEF_COLUMNS]
         text = table.to_string(float_format=decimals, formatters={"ess_bulk": "{:.0f}".format})

@@ -55,7 +55,13 @@ def test_letters_that_no_font_has_get_one_notice(caplog, tmp_path):
         for name in ("one.png", "two.pdf"):
             fitting.save_figure(fitting.plot_prediction(table), tmp_path / name)
     assert [record.message[:12] for record in caplog.records if "fitting" in record.name] == ["No font here"]
-    assert pages.fonts_for(["\N{MATHEMATICAL SCRIPT CAPITAL A}"])[1].startswith(("STIX", "DejaVu Math", "Noto"))
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_other_fonts_supply_letters_that_the_first_lacks():
+    letter = "\N{MATHEMATICAL SCRIPT CAPITAL A}"  # matplotlib ships a font that has it
+    table = pd.DataFrame(itertools.product([letter, "b", f"c{letter}"], repeat=2), columns=["site", "state"])
+    assert letter in words(fitting.plot_prediction(table.assign(probability=0.3)))
 
 
 def test_tables_have_greek_letters_and_digits_that_suit_each_error():
