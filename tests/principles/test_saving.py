@@ -19,6 +19,13 @@ def test_format_1_still_opens_and_predicts_the_same(model):
     pd.testing.assert_frame_equal(found, pd.read_csv(FORMAT_1 / f"{model}.csv"), atol=1e-4, check_dtype=False)
 
 
+def test_format_2_still_opens_and_gives_the_same_sets():
+    found = principles.load(FIXTURES / "format2/default", **TINY).predict(FORMAT_1 / "stories.csv", coverage=0.9)
+    pd.testing.assert_frame_equal(found, pd.read_csv(FIXTURES / "format2/default.csv"), atol=1e-4, check_dtype=False)
+    with pytest.raises(InputError, match="gives no sets"):
+        principles.load(FORMAT_1 / "default", **TINY).predict(FORMAT_1 / "stories.csv", coverage=0.9)
+
+
 @pytest.mark.parametrize("model", ["default", "paper-image-text"])
 def test_predictions_do_not_depend_on_saving_order_or_batch(model, tmp_path, monkeypatch):
     table = stories(240, folder=tmp_path)
