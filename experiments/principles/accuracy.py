@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, cross_val_predict
 
-from fitting.principles.conformal import COVERAGE, likely_sets
+from fitting.principles.conformal import COVERAGE, label_chances, likely_sets
 from fitting.principles.held_out import score_splits
 from fitting.principles.models import DISTILBERT
 from fitting.principles.scoring import TOP, hits, ranking
@@ -133,13 +133,13 @@ def tfidf_sets(stories, test, penalty):
     unseen = cross_val_predict(
         model, x[~test], labels[~test], groups=stories.groups[~test], cv=folds, method="predict_proba"
     )
-    chances = unseen[np.arange(len(unseen)), labels[~test]]
+    chances = label_chances(unseen, labels[~test], stories.groups[~test])
     found = likely_sets(model.fit(x[~test], labels[~test]).predict_proba(x[test]), chances, COVERAGE)
     return found[np.arange(len(found)), labels[test]].mean(), found.sum(1).mean()
 
 
 def sets(data):
-    """On splits that no choice was made on."""
+    """On other splits than those of the scores."""
     for table, group in ((GOOFUS, None), (VALUEEVAL, "quote")):
         for model in ("default", "paper-text"):
             trainer = trainer_for(table_in(data, table), model=model, group=group)

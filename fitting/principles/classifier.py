@@ -70,7 +70,7 @@ class Classifier:
     featurer: Featurer = field(repr=False)
     head: Head = field(repr=False)
     tops: Tops = field(repr=False)
-    label_chances: np.ndarray | None = field(repr=False)  # see `likely_sets`. Format 1 has none
+    label_chances: np.ndarray | None = field(repr=False)  # for `likely_sets`. Format 1 has none
     evaluation: Evaluation | None = field(default=None, repr=False)  # from `train`, unless it made no splits
 
     def probabilities(self, features: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from fitting.errors import InputError
 from fitting.principles.featuring import ENCODER_OF, Featurer, Tops, logits
 from fitting.principles.splits import held_out
-from fitting.principles.stacking import label_chances, weigh
+from fitting.principles.stacking import weigh
 from fitting.principles.stories import Stories
 from rsa_jax.principles.network import PaperNetwork, new_network
 
@@ -35,31 +35,29 @@ class Learner(NamedTuple):
 
 def fit_network(
     stories: Stories, inputs: Mapping[str, np.ndarray], featurer: Featurer, tuned_layers: int, seed: int
-) -> tuple[Learner, np.ndarray]:
-    """And the probabilities of the labels that were held back, to choose the epoch and then the temperature."""
+) -> Learner:
+    """A share of the stories is held back, to choose the epoch and then the temperature."""
     random = np.random.default_rng(seed)
     check = held_out(stories.labels, stories.groups, VALIDATION_SHARE, random)
     if not check.any():
         raise InputError(f"{stories.name}: too few stories to hold some back while training. Use the default model.")
     train = np.flatnonzero(~check)
 
-    def scores(learner: Learner) -> np.ndarray:
+    def checked(learner: Learner) -> tuple[float, float]:
+        """The best inverse temperature on the stories held back, and the loss under it."""
         cached = {name: x[check] for name, x in inputs.items()}
-        return logits(learner.network, featurer(stories.rows(check), learner.tops) if learner.tops else cached)
-
-    def loss_of(learner: Learner) -> float:
-        """On the stories held back, at the best temperature."""
-        return _calibrate(scores(learner), stories.labels[check])[1]
+        features = featurer(stories.rows(check), learner.tops) if learner.tops else cached
+        return _calibrate(logits(learner.network, features), stories.labels[check])
 
     def descend(learner: Learner, batches: Iterable[Any], plan: np.ndarray, rate: float) -> Learner:
         encoders = {kind: featurer.embedders[kind].encoder for kind in learner.tops}
         state, steps = _start(learner), zip(batches, plan.reshape(-1, plan.shape[-1]), strict=True)
-        best, least, since = learner, loss_of(learner), 0
+        best, least, since = learner, checked(learner)[1], 0
         for epoch in plan:
             for batch, rows in islice(steps, len(epoch)):
                 key = random.integers(2**31, dtype=np.int32)
                 learner, state = _step(learner, state, encoders, batch, stories.labels[rows], key, rate)
-            loss, since = loss_of(learner), since + 1
+            loss, since = checked(learner)[1], since + 1
             if loss < least:
                 best, least, since = learner, loss, 0
             if since == PATIENCE:
@@ -79,10 +77,9 @@ def fit_network(
         if learner is frozen:
             log.warning("%s: fine-tuning did not help on the stories held back, so it was undone.", stories.name)
 
-    network, last = nnx.clone(learner.network), scores(learner)
-    sharpness = _calibrate(last, stories.labels[check])[0]
+    network, sharpness = nnx.clone(learner.network), checked(learner)[0]
     network.output = jax.tree.map(lambda weight: weight * sharpness, network.output)
-    return Learner(network, learner.tops), label_chances(sharpness * last, stories.labels[check])
+    return Learner(network, learner.tops)
 
 
 def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 
+from fitting.principles.conformal import label_chances
 from rsa_jax.principles.ensemble import Ensemble, directions, parts, votes
 
 PENALTIES = np.array([0.1, 0.5, 2, 8])  # of ridge regressions on vectors of length 1
@@ -44,16 +45,12 @@ def fit_ensemble(
             scores.append(np.zeros((len(panels[name].held_out), *targets.shape)))
             scores[-1][:, present] = panels[name].held_out
     pooled = weigh(np.concatenate(scores), labels)
-    chances = label_chances(np.tensordot(pooled, np.concatenate(scores), 1), labels)
+    chances = label_chances(softmax(np.tensordot(pooled, np.concatenate(scores), 1), axis=1), labels, groups)
     trust = np.split(pooled, np.cumsum([len(each) for each in scores])[:-1])
     weights = {"new.prior": trust[0] * prior}
     for (name, panel), share in zip(panels.items(), trust[1:], strict=True):
         weights |= {f"new.inputs.{name}.{part}": value for part, value in panel.weighted(share).items()}
     return Ensemble({name: np.asarray(value, np.float32) for name, value in weights.items()}, "new"), chances
-
-
-def label_chances(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.exp(log_softmax(scores, axis=1)[np.arange(len(labels)), labels])
 
 
 @dataclass(frozen=True)

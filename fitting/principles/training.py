@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
+from scipy.special import softmax
 
 from fitting.cache import use_compilation_cache
 from fitting.errors import InputError
 from fitting.principles.classifier import Classifier
-from fitting.principles.conformal import COVERAGE, likely_sets
+from fitting.principles.conformal import COVERAGE, label_chances, likely_sets
 from fitting.principles.descent import fit_network
 from fitting.principles.embedding import Embedder, PictureEmbedder, TextEmbedder
-from fitting.principles.featuring import ENCODER_OF, Featurer
+from fitting.principles.featuring import ENCODER_OF, Featurer, logits
 from fitting.principles.models import VIT, model_named
+from fitting.principles.splits import held_out
 from fitting.principles.stacking import fit_ensemble
 from fitting.principles.stories import Stories, read_labelled
 from fitting.tables import Source
 
 NAME_PROMPT = "A story about {}."
+UNSEEN_SHARE = 0.25  # more would weaken the second network, and so widen the sets
 
 
 class Keywords(TypedDict, total=False):
@@ -90,11 +93,24 @@ class Trainer:
         stories, features, settings = self.stories.rows(rows), self._features(rows), self.settings
         common = (settings.model, stories.classes, list(settings.speakers), self.featurer)
         if settings.model != "default":
-            learner, chances = fit_network(stories, features, self.featurer, settings.fine_tune, settings.seed)
-            return Classifier(*common, *learner, chances)
+            learner = fit_network(stories, features, self.featurer, settings.fine_tune, settings.seed)
+            return Classifier(*common, *learner, self._chances_of_a_network(rows))
         classes = len(stories.classes)
         head, chances = fit_ensemble(features, stories.labels, stories.groups, self._widths, self._names, classes)
         return Classifier(*common, head, {}, chances)
+
+    def _chances_of_a_network(self, rows: np.ndarray) -> np.ndarray:
+        """From a second, frozen one. The stories that chose the first one's epoch and temperature flatter it."""
+        stories, unseen = self.stories, np.zeros(len(rows), bool)
+        random = np.random.default_rng([self.settings.seed, 1])
+        unseen[rows] = held_out(stories.labels[rows], stories.groups[rows], UNSEEN_SHARE, random)
+        seen = rows & ~unseen
+        try:
+            network, _ = fit_network(stories.rows(seen), self._features(seen), self.featurer, 0, self.settings.seed)
+        except InputError:  # too few stories to vouch for any set but the whole
+            return np.zeros(1)
+        probabilities = softmax(logits(network, self._features(unseen)), axis=1)
+        return label_chances(probabilities, stories.labels[unseen], stories.groups[unseen])
 
     def held_out(self, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities and the sets of the stories under a mask, from a classifier trained on the others."""
