@@ -72,5 +72,7 @@ def test_the_examples_of_fitting_run(feedback, feedback_fit, rival, tmp_path, mo
     feedback_fit.save("runs/feedback", report=False)
     names = {"fitting": fitting, "jax": jax, "study": feedback, "fit": feedback_fit, "rival_fit": rival}
     first = [fitting.recover, fitting.fit_batch]
-    run_examples([*first, *(each for each in public(fitting) if each not in first), *methods_of(CLASSES[:2])], names)
+    slow = [fitting.cross_validate, fitting.fit_variants, fitting.from_numpyro, fitting.power]  # tested elsewhere
+    rest = [each for each in public(fitting) if each not in [*first, *slow]]
+    run_examples([*first, *rest, *methods_of(CLASSES[:2])], names)
     assert (tmp_path / "paper/estimates.tex").exists()

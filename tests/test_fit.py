@@ -14,7 +14,7 @@ from fitting.analysis.contrasts import element_draws
 from fitting.inference import programs
 from fitting.pipeline import quadrature
 from fitting.progress import shown
-from fitting.study import study as study_module
+from fitting.study import bound
 from tests.conftest import ROOT
 
 
@@ -46,7 +46,7 @@ def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon, monkeypat
         name: pd.read_csv(ROOT / f"data/yoon2020/{name}_counts.csv").eval("count = count * 4000") for name in yoon.tasks
     }
     # float32's rounding hides the error of 64 nodes at these counts, so both are given the 128 that float64 takes.
-    monkeypatch.setattr(study_module, "PHI_NODES", 128)
+    monkeypatch.setattr(bound, "PHI_NODES", 128)
     large = fitting.Study.load(common.STUDY_A, tables=tables)
     single, double = (fitting.fit(large, precision=each, progress=False) for each in ("float32", "float64"))
     assert single.trusted and double.trusted
@@ -56,7 +56,7 @@ def test_float32_is_right_and_keeps_its_digits_with_large_counts(yoon, monkeypat
 
 
 def test_coarse_quadrature_is_refined(monkeypatch):
-    monkeypatch.setattr(study_module, "PHI_NODES", 16)
+    monkeypatch.setattr(bound, "PHI_NODES", 16)
     fit = fitting.fit(common.STUDY_A, progress=False)
     assert fit.run["phi_nodes"] > 16
     assert_is_fit_a(fit)

@@ -43,6 +43,8 @@ def gradients():
 def gradient_microseconds(log_density, start, data, options, steps=STEPS):
     import jax
 
+    from fitting.inference.stages import as_one_kernel
+
     def loop(start, data):
         def step(_, carry):
             value, gradient = jax.value_and_grad(log_density)(carry[0], data)
@@ -50,7 +52,7 @@ def gradient_microseconds(log_density, start, data, options, steps=STEPS):
 
         return jax.lax.fori_loop(0, steps, step, (start, 0.0))
 
-    compiled = jax.jit(loop).lower(start, data).compile(options)
+    compiled = jax.jit(as_one_kernel(loop) if options else loop).lower(start, data).compile(options)
     return min(timeit.repeat(lambda: jax.block_until_ready(compiled(start, data)), number=1, repeat=5)) / steps * 1e6
 
 

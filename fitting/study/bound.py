@@ -66,9 +66,8 @@ class BoundStudy:
             frame["points"] = list(map(tuple, counted.responses.astype(int).tolist()))
         else:
             frame["judgment"] = table.text("judgment").to_numpy()[counted.first_row]
-        return (
-            with_numbers(frame, frame.columns).assign(count=counted.counts)[counted.counts > 0].reset_index(drop=True)
-        )
+        frame = with_numbers(frame, frame.columns.intersection([*self.structure.axes, "judgment"]))
+        return frame.assign(count=counted.counts)[counted.counts > 0].reset_index(drop=True)
 
     def fingerprint(self) -> str:
         """Changes with anything that could change the posterior."""

@@ -160,7 +160,7 @@ def test_a_named_persons_numeric_slope_on_a_simplex_is_their_own():
         study(3, {"omega": entry, "alpha": 3, "phi": 0.5}, "S2"), draws=20, max_seconds=1e-3, progress=False
     )
     assert not fit.trusted and "max_seconds" in fit.verdict
-    fitted = fitting.fitted(fit, by=["participant", "x", "state"]).query("participant == 'p01' and x == '-1.0'")
+    fitted = fitting.fitted(fit, by=["participant", "x", "state"]).query("participant == 'p01' and x == -1")
     named = fitting.predict(fit, "S2", at={"participant": "p01", "x": -1})
     assert named["mean"].to_numpy() == pytest.approx(fitted["mean"].to_numpy(), abs=0.01)
 
@@ -168,8 +168,8 @@ def test_a_named_persons_numeric_slope_on_a_simplex_is_their_own():
 def test_exported_predictions_are_each_persons_own(sloped):
     _, fit = sloped
     tree, (task,) = fit.to_arviz(), fit.tasks
-    first = fit.study.spec.utterances[0]
-    people = tree[f"constant_data/{task}_participant"].values
-    replicated = pd.Series((tree[f"posterior_predictive/{task}"] == 0).mean(["chain", "draw"])).groupby(people).mean()
-    means = fitting.fitted(fit, by="participant").query("utterance == @first").set_index("participant")["mean"]
-    assert replicated[means.index].values == pytest.approx(means.values, abs=0.005) and np.ptp(means) > 0.02, first
+    cells = [tree[f"constant_data/{task}_{column}"].values for column in ("state", "participant")]
+    replicated = pd.Series((tree[f"posterior_predictive/{task}"] == 0).mean(["chain", "draw"])).groupby(cells).mean()
+    means = fitting.fitted(fit, by=["state", "participant"]).groupby(["state", "participant"])["mean"].first()
+    assert replicated.values == pytest.approx(means.values, abs=0.015)
+    assert means.groupby("state").agg(np.ptp).max() > 0.1

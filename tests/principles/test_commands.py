@@ -22,7 +22,7 @@ def test_train_predict_and_evaluate(tmp_path):
     assert "holds a classifier" in str(run("evaluate", table, "--out", saved, "--overwrite", *options).exception)
 
     assert run("predict", saved, table, "--out", out).exit_code == 0
-    assert list(pd.read_csv(out)) == ["id", "description", "top1", "top2", "top3", *CLASSES]
+    assert list(pd.read_csv(out)) == ["id", "description", "top1", "top2", "top3", "set", *CLASSES]
     assert "is an input" in str(run("predict", saved, table, "--out", table).exception)
 
     pd.DataFrame({"id": ["s0", "s1"], "pick1": "sharing"}).to_csv(tmp_path / "picks.csv")

@@ -25,7 +25,7 @@ def totals(study, column):
         ("exclude_truth", "state", {"a": 1, "b": 1}),
         ("ids_merged", "participant", dict.fromkeys(["R_aB3x", "R_Ab3X", "1.1", "1.10", "zed"], 1)),
         ("labels_merged", "item", dict.fromkeys(["1.1", "1.10", "A", "a"], 1)),
-        ("jspsych_csv_nested", "judgment", {"3": 1, "1": 1}),
+        ("jspsych_csv_nested", "judgment", {3: 1, 1: 1}),
         ("jspsych_dropout_file", "utterance", {"some": 1, "all": 1}),
         ("jspsych_dropout_file/consent.toml", "utterance", {"some": 1, "all": 1}),
         ("lookup_r_write_csv", "utterance", {"x": 2, "y": 1}),
