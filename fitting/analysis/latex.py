@@ -1,11 +1,13 @@
 """Tables for a LaTeX manuscript (they need the booktabs package)."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 
 import pandas as pd
 
 from fitting.analysis.paper import GREEK, paper_table
+from fitting.outputs import has_columns
 
 _SYMBOLS = {letter: name for name, letter in GREEK.items()} | {"φ": "varphi", "θ": "theta", "±": "pm", "×": "times"}
 _ESCAPES = str.maketrans(
@@ -35,6 +37,13 @@ def latex_table(frame: pd.DataFrame) -> str:
     header = _row(name.replace("_", " ") for name in table.columns)
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule"]
     return "\n".join([*lines, *map(_row, table.itertuples(index=False)), r"\bottomrule", r"\end{tabular}", ""])
+
+
+def is_table_like(frame: pd.DataFrame, optional: Collection[str] = ()) -> Callable[[Path], bool]:
+    """Whether a file has the frame's columns, either all of them or as a paper prints them."""
+    whole = has_columns(frame.columns, [*optional, "interval"])
+    printed = has_columns(paper_table(frame).columns, optional)
+    return lambda path: whole(path) or printed(path)
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -15,12 +15,12 @@ from fitting.analysis.checks import fitted, noise_ceiling, predictive_check, r_s
 from fitting.analysis.compare import HIGH_PARETO_K, loo
 from fitting.analysis.contrasts import contrast, element_draws
 from fitting.analysis.figures import declared_columns, roles_for
-from fitting.analysis.latex import latex_table
+from fitting.analysis.latex import is_table_like, latex_table
 from fitting.analysis.methods import methods
 from fitting.analysis.paper import paper_table
 from fitting.analysis.sensitivity import notices, sensitivity
 from fitting.files import PathLike, new_file
-from fitting.outputs import PICTURES, SIGNATURE, TABLES, check_output_file, has_columns, holds
+from fitting.outputs import PICTURES, SIGNATURE, TABLES, check_output_file, holds
 from fitting.pages import render_page
 from fitting.results import StoredFit
 from fitting.results.migration import shareable_description
@@ -149,9 +149,7 @@ def export(fit: StoredFit, folder: PathLike, figure_format: str = "pdf", *, over
         for path in figures:
             check_output_file(path, PICTURES, overwrite=overwrite, is_own=holds(SIGNATURE))
         for path, table in tables.items():
-            check_output_file(
-                path, TABLES, overwrite=overwrite, is_own=has_columns([], [*table.columns, *paper_table(table).columns])
-            )
+            check_output_file(path, TABLES, overwrite=overwrite, is_own=is_table_like(table))
         for path, figure in figures.items():
             plots.write_figure(figure, path)
     for path, table in tables.items():

@@ -107,9 +107,9 @@ class Output(NamedTuple):
         """It is printed first, so that a file that cannot be written loses nothing."""
         show(table, whole=self.path is None)
         if self.path is not None and self.path.suffix.lower() == ".tex":
-            from fitting.analysis.paper import paper_table
+            from fitting.analysis.latex import is_table_like
 
-            self.check(has_columns([], [*table.columns, *paper_table(table).columns, *self.groupings]))
+            self.check(is_table_like(table, self.groupings))
             with new_file(self.path) as staged:
                 staged.write_text(fitting.latex_table(table), encoding="utf-8")
         elif self.path is not None:

@@ -11,6 +11,7 @@ from matplotlib.text import Text
 import fitting
 from fitting import InputError, Study, pages
 from fitting.analysis.paper import paper_table, with_greek
+from tests.conftest import ROOT
 
 
 def words(figure):
@@ -124,3 +125,13 @@ def test_the_terminal_shows_every_parameter_that_the_study_lists(fit_a):
     assert "semantics[" not in str(fit_a) and "also has semantics" in str(fit_a)
     study = Study.load(fit_a.study.name, overrides={"parameters": {"semantics": "Uniform(0, 1)"}})
     assert str(fitting.fit(study, draws=20, progress=False)).count("\nsemantics[") == 32
+
+
+def test_a_latex_table_replaces_only_its_own_like(command, tmp_path):
+    folder, out = ROOT / "tests/fixtures/format_5", tmp_path / "paper.tex"
+    for _ in range(2):
+        command("contrast", folder, "gap", "--out", out)
+    for own in ("\n\\section{Results}\n", "\\begin{tabular}{r}\n\\toprule\nmean \\\\\n"):
+        out.write_text(own)
+        command("contrast", folder, "gap", "--out", out, status=2)
+        assert out.read_text() == own
